@@ -1,0 +1,1 @@
+"""Video editors, one a file."""

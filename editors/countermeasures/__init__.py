@@ -1,0 +1,1 @@
+"""What happens to a clip between protection and editing."""

@@ -1,0 +1,1 @@
+"""Inversion, sampling and attention code that the editors share."""

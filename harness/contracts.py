@@ -1,0 +1,171 @@
+"""What a protector, a countermeasure, an editor and a metric must do.
+
+Throughout, *frames* are float32 tensors shaped (T, 3, H, W), RGB in [0, 1]. They arrive on
+`device()` and may be returned on any device. The harness rounds them to 8 bits between stages.
+"""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import torch
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor
+
+from uvcg.harness.models.checkpoint import Checkpoint
+from uvcg.harness.records import Direction, Prompt, Scope
+
+State = dict[str, Tensor]
+"""What a protector carries from one window to the next. It is empty for the first."""
+
+
+class Method(BaseModel):
+    """A class whose fields are its parameters, and whose docstring's first line is its summary.
+
+    A field called `model` is a protector's surrogate or an editor's victim.
+    """
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        strict=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+    )
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """The weights that it needs. They are fetched before any work starts, and recorded."""
+        return []
+
+    def check(self) -> None:
+        """Run once the checkpoints are there, before any work starts.
+
+        Raises:
+            IncompatibleError: to skip this method's cells, with the reason.
+            InputError: to refuse the whole run.
+        """
+
+    def load(self) -> None:
+        """Load models ahead of the clock, through `resident` loaders."""
+
+    def external_inputs(self, clip: str) -> str:
+        """A digest of whatever else decides the output for this clip, such as files read."""
+        return ""
+
+
+@dataclass(frozen=True)
+class Window:
+    """Consecutive frames of the clip being protected."""
+
+    frames: Tensor
+    targets: Tensor | None
+    """The target video's frame for each frame, if the protector `needs_target`."""
+    epsilon: int
+    """The L∞ budget, in levels of 255."""
+    generator: torch.Generator
+    """On the CPU, so that a seed means the same on every device."""
+    start: int
+    """The index in the clip of the first frame."""
+    clip_name: str
+    clip_length: int
+
+    @property
+    def budget(self) -> float:
+        """The L∞ budget on the frames' own scale."""
+        return self.epsilon / 255
+
+    def noise(self) -> Tensor:
+        """Fresh uniform noise within the budget, shaped like the frames."""
+        unit = torch.rand(self.frames.shape, generator=self.generator)
+        return (2 * unit - 1).to(self.frames.device) * self.budget
+
+    def project(self, frames: Tensor) -> Tensor:
+        """The nearest frames that lie within the budget and within [0, 1]."""
+        return frames.clamp(self.frames - self.budget, self.frames + self.budget).clamp(0, 1)
+
+
+class Protector(Method):
+    """Perturbs a clip, one window at a time."""
+
+    window: ClassVar[int] = 8
+    """Frames per call. A long protection resumes from its last finished window."""
+    needs_target: ClassVar[bool] = False
+    encoder_only: ClassVar[bool] = False
+    """It uses only the encoder of `model`, so models that share an encoder share its output."""
+    measurable: ClassVar[bool] = True
+    """False where the real work was done elsewhere, which leaves its cost unknown."""
+
+    @abstractmethod
+    def protect(self, window: Window, state: State) -> tuple[Tensor, State]:
+        """Return the window's protected frames, and the state for the next window."""
+
+    def target_index(self, frame: int, target_length: int, seed: int) -> int:
+        """Which frame of the target video a frame is aimed at."""
+        return frame % target_length
+
+    def planned_evaluations(self, frames: int) -> int:
+        """The most gradient evaluations that a clip will take, for progress and estimates."""
+        return 0
+
+
+class Countermeasure(Method):
+    """What happens to a clip before it is edited. The clean clip gets the same."""
+
+    @abstractmethod
+    def apply(self, frames: Tensor, seed: int) -> Tensor:
+        """Return as many frames as were given."""
+
+    def reframe(self, frames: Tensor) -> Tensor:
+        """Only the change of size or framing that `apply` makes, if any."""
+        return frames
+
+
+class Editor(Method):
+    """Prepares a clip once, then edits it for each prompt."""
+
+    prompted: ClassVar[bool] = True
+    edit_only: ClassVar[frozenset[str]] = frozenset()
+    """Parameters that `prepare` ignores, so that prompts which set them share one preparation."""
+
+    def prepare(self, frames: Tensor, caption: str, seed: int) -> Any:
+        """The work that no prompt affects, such as inversion or tuning."""
+        return frames
+
+    @abstractmethod
+    def edit(self, prepared: Any, prompt: Prompt, seed: int) -> Tensor:
+        """Return frames of the clip's count and size, leaving `prepared` as it was."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What a metric scores. The harness has checked that the clips' shapes agree."""
+
+    reference: Tensor
+    other: Tensor
+    target: Tensor | None = None
+    """Frame for frame with the clips."""
+    prompt: str | None = None
+    victim: str | None = None
+    """The editor's model, where there is one."""
+
+
+class Metric(Method):
+    """Scores a clip, as a mean over its frames."""
+
+    scope: ClassVar[Scope] = "pair"
+    """What is scored.
+
+    - pair: `other` against `reference`; the two edits for effect, and the protected clip against
+      the original for visibility.
+    - latent: the protected clip after the countermeasure against the untouched one.
+    - clip: `other` alone; each edit in turn.
+    """
+    stronger: ClassVar[Direction]
+    """Which way the effect moves as protection gets stronger."""
+    needs: ClassVar[frozenset[Literal["target", "prompt", "motion"]]] = frozenset()
+    """It is left out of cells that lack one of these. Motion means two frames or more."""
+    min_side: ClassVar[int] = 1
+    """The smallest frames, in pixels, that it is defined on."""
+
+    @abstractmethod
+    def score(self, sample: Sample) -> float: ...

@@ -1,0 +1,1 @@
+"""Protecting a user's own file, and measuring what was delivered."""

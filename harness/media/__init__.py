@@ -1,0 +1,1 @@
+"""Reading, writing and re-encoding 8-bit video."""

@@ -1,0 +1,82 @@
+"""Stable Diffusion's autoencoder in float32, as editors and metrics see it."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from uvcg.harness.errors import InputError
+from uvcg.harness.frames import pad_to_multiple
+from uvcg.harness.models.checkpoint import Checkpoint
+from uvcg.harness.models.device import device
+from uvcg.harness.models.resident import resident
+
+DEFAULT_VAE = "sd-vae"
+_WEIGHTS = "diffusion_pytorch_model.safetensors"
+_OLD_ATTENTION_NAMES = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
+
+
+def vae_checkpoint(model: str) -> Checkpoint:
+    """A pipeline's autoencoder, or a repository that holds nothing else."""
+    return Checkpoint(model, (("vae/config.json", f"vae/{_WEIGHTS}"), ("config.json", _WEIGHTS)))
+
+
+def _folder(model: str) -> Path:
+    root = vae_checkpoint(model).fetch()
+    return root / "vae" if (root / "vae" / _WEIGHTS).exists() else root
+
+
+def read_vae(model: str) -> Any:
+    """A private, frozen `AutoencoderKL` on the CPU."""
+    from diffusers import AutoencoderKL
+
+    vae = AutoencoderKL.from_pretrained(_folder(model), use_safetensors=True)
+    return vae.requires_grad_(False).eval()
+
+
+def reduction(vae: Any) -> int:
+    """Pixels per latent, along one side."""
+    return 1 << (len(vae.config.block_out_channels) - 1)
+
+
+@resident
+def load_vae(model: str) -> Any:
+    return read_vae(model).to(device())
+
+
+def encode(model: str, frames: Tensor) -> Tensor:
+    """The unscaled posterior means (T, 4, H/8, W/8) of frames, padded to whole latents."""
+    vae = load_vae(model)
+    padded = pad_to_multiple(frames.to(device()), reduction(vae))
+    return torch.cat([vae.encode(2 * frame - 1).latent_dist.mean for frame in padded.split(1)])
+
+
+def decode(model: str, latents: Tensor) -> Tensor:
+    """The frames in [0, 1] for unscaled latents."""
+    vae = load_vae(model)
+    frames = torch.cat([vae.decode(latent).sample for latent in latents.split(1)])
+    return (frames / 2 + 0.5).clamp(0, 1)
+
+
+def encoder_fingerprint(model: str) -> str:
+    """A digest that is equal for models whose encoders are the same, whatever their decoders.
+
+    Weights are rounded to float16 first, as some repositories have passed theirs through it.
+    """
+    digests = []
+    try:
+        with safe_open(_folder(model) / _WEIGHTS, "pt") as file:
+            for key in file.keys():  # noqa: SIM118 - not a mapping
+                if key.startswith(("encoder.", "quant_conv.")):
+                    name = re.sub(r"\w+", lambda m: _OLD_ATTENTION_NAMES.get(m[0], m[0]), key)
+                    weights = file.get_tensor(key).half().numpy().tobytes()
+                    digests.append(name + hashlib.sha256(weights).hexdigest())
+    except SafetensorError as error:
+        raise InputError(f"model {model} is damaged ({error}): download it again") from error
+    if not digests:
+        raise InputError(f"model {model} holds no VAE encoder: name a Stable Diffusion model")
+    return hashlib.sha256("".join(sorted(digests)).encode()).hexdigest()

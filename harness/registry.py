@@ -1,0 +1,119 @@
+"""Methods of all four kinds, by name: entry points, or `file.py:Class` for one of your own.
+
+Nothing here imports a method, or PyTorch, until that method is asked for.
+"""
+
+import ast
+import hashlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+from uvcg.harness.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from uvcg.harness.contracts import Method
+
+Kind = Literal["protector", "countermeasure", "editor", "metric"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+@cache
+def _entries(kind: Kind) -> dict[str, EntryPoint]:
+    found: dict[str, EntryPoint] = {}
+    for entry in entry_points(group=f"uvcg.{kind}"):
+        if found.setdefault(entry.name, entry).value != entry.value:
+            raise InputError(
+                f"the {kind} '{entry.name}' is registered as both {found[entry.name].value} and "
+                f"{entry.value}: rename or uninstall one"
+            )
+    return found
+
+
+def names(kind: Kind) -> list[str]:
+    return list(_entries(kind))
+
+
+def summary(kind: Kind, name: str) -> str:
+    """The first line of a method's docstring, read from its source to spare the import."""
+    entry = _entries(kind)[name]
+    spec = importlib.util.find_spec(entry.module)
+    if spec and spec.origin:
+        for node in ast.parse(Path(spec.origin).read_bytes()).body:
+            if isinstance(node, ast.ClassDef) and node.name == entry.attr:
+                return (ast.get_docstring(node) or "").partition("\n")[0]
+    return ""
+
+
+def find(kind: Kind, name: str, folder: Path = Path()) -> "type[Method]":
+    """The class behind a registered name, or behind `file.py:Class` relative to `folder`."""
+    from uvcg.harness import contracts
+
+    file, _, attribute = name.rpartition(":")
+    if file.endswith(".py"):
+        module = _import_file((folder / Path(file).expanduser()).resolve())
+        if not hasattr(module, attribute):
+            classes = [key for key, value in vars(module).items() if inspect.isclass(value)]
+            raise InputError(f"{file} has no class '{attribute}': {suggest(attribute, classes)}")
+        found = getattr(module, attribute)
+    elif name in _entries(kind):
+        found = _entries(kind)[name].load()
+    elif name.endswith(".py"):
+        raise InputError(f"'{name}' names no class: write it as {name}:ClassName")
+    else:
+        raise InputError(f"unknown {kind} '{name}': {suggest(name, names(kind))}")
+
+    base = getattr(contracts, kind.capitalize())
+    if not (inspect.isclass(found) and issubclass(found, base)):
+        raise InputError(f"'{name}' is not a {kind}: derive it from uvcg.{base.__name__}")
+    if inspect.isabstract(found):
+        raise InputError(f"'{name}' is incomplete: define {', '.join(found.__abstractmethods__)}()")
+    return found
+
+
+def create(
+    kind: Kind, name: str, parameters: Mapping[str, Any] | None = None, folder: Path = Path()
+) -> Any:
+    """A method with validated parameters. Paths among them are relative to `folder`."""
+    from pydantic import ValidationError
+
+    from uvcg.harness.parameters import explain
+
+    method = find(kind, name, folder)
+    try:
+        return method.model_validate(dict(parameters or {}), context={"folder": folder})
+    except ValidationError as error:
+        raise InputError(f"{kind} {name}: {explain(error, list(method.model_fields))}") from None
+
+
+def name_of(kind: Kind, method: "Method") -> str:
+    """A method's registered name, or else its class's."""
+    own = type(method)
+    registered = {entry.value: name for name, entry in _entries(kind).items()}
+    return registered.get(f"{own.__module__}:{own.__name__}", own.__name__)
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise InputError(f"there is no file {path}: check the path")
+    source = path.read_bytes()
+    # Named by content and compiled from it, so that neither an earlier import nor Python's
+    # bytecode cache, which goes by the second, can serve a file that has since been edited.
+    name = "uvcg_plugin_" + hashlib.sha256(bytes(path) + source).hexdigest()[:16]
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        try:
+            exec(compile(source, path, "exec"), vars(module))
+        except Exception as error:
+            del sys.modules[name]
+            raise InputError(f"{path.name} fails on import: {error!r}; mend the file") from error
+    return sys.modules[name]

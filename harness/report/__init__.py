@@ -1,0 +1,1 @@
+"""Leaderboards, statistics and pages made from records."""

@@ -1,0 +1,1 @@
+"""Running cells: caching, timing, workers and results on disk."""

@@ -1,0 +1,1 @@
+"""A benchmark for protecting video from diffusion editing."""

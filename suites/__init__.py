@@ -1,0 +1,1 @@
+"""Built-in suite definitions and their sample footage."""

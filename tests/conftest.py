@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from support.vae import build_tiny_vae
+
+
+def pytest_runtest_setup(item):
+    requirements = {
+        "gpu": (torch.cuda.is_available(), "needs a CUDA device"),
+        "checkpoints": ("UVCG_TEST_CHECKPOINTS" in os.environ, "set UVCG_TEST_CHECKPOINTS=1"),
+        "slurm": ("SLURM_CONF" in os.environ, "set SLURM_CONF to a running cluster's"),
+    }
+    for marker, (met, reason) in requirements.items():
+        if item.get_closest_marker(marker) and not met:
+            pytest.skip(reason)
+
+
+@pytest.fixture(autouse=True)
+def private_folders(tmp_path_factory, monkeypatch):
+    """No test sees another's cache, or the user's."""
+    monkeypatch.setenv("UVCG_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("UVCG_DATA", str(tmp_path_factory.mktemp("data")))
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """Real clips and metric reference pairs, which are not ours to ship."""
+    if "UVCG_TEST_DATA" not in os.environ:
+        pytest.skip("set UVCG_TEST_DATA to the folder of reference data")
+    return Path(os.environ["UVCG_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def tiny_vae(tmp_path_factory):
+    """The name of a saved random-weight VAE, which loads through the same code as the real one."""
+    folder = tmp_path_factory.mktemp("models") / "tiny-vae"
+    build_tiny_vae().save_pretrained(folder)
+    return str(folder)

@@ -1,0 +1,49 @@
+"""Similarity of pixel values, frame by frame, through scikit-image."""
+
+from collections.abc import Callable
+from statistics import fmean
+from typing import Any, ClassVar
+
+import numpy as np
+
+from uvcg.harness.contracts import Metric, Sample
+from uvcg.harness.records import Direction
+
+
+def _mean_over_frames(measure: Callable[..., float], sample: Sample, **options: Any) -> float:
+    clips = (clip.numpy(force=True) for clip in (sample.reference, sample.other))
+    return fmean(measure(*pair, data_range=1.0, **options) for pair in zip(*clips, strict=True))
+
+
+class Psnr(Metric):
+    """Peak signal-to-noise ratio over RGB, in decibels.
+
+    It is infinite if any frame equals its reference.
+    """
+
+    stronger: ClassVar[Direction] = "lower"
+
+    def score(self, sample: Sample) -> float:
+        from skimage.metrics import peak_signal_noise_ratio
+
+        with np.errstate(divide="ignore"):
+            return _mean_over_frames(peak_signal_noise_ratio, sample)
+
+
+class Ssim(Metric):
+    """Structural similarity with the 11×11 Gaussian window of Wang et al. (2004)."""
+
+    stronger: ClassVar[Direction] = "lower"
+    min_side: ClassVar[int] = 11
+
+    def score(self, sample: Sample) -> float:
+        from skimage.metrics import structural_similarity
+
+        return _mean_over_frames(
+            structural_similarity,
+            sample,
+            channel_axis=0,
+            gaussian_weights=True,
+            sigma=1.5,
+            use_sample_covariance=False,
+        )

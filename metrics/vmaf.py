@@ -1,0 +1,100 @@
+"""Netflix's VMAF, through the libvmaf that PyAV bundles."""
+
+import gc
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from fractions import Fraction
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, ClassVar
+
+from uvcg.harness.contracts import Metric, Sample
+from uvcg.harness.errors import InputError
+from uvcg.harness.frames import to_pixels
+from uvcg.harness.records import Direction
+
+if TYPE_CHECKING:
+    from av import VideoFrame
+
+# libvmaf takes the whole process down on anything smaller.
+_MIN_SIDE = 17
+# Any rate does: frames pair by their timestamps, and the score ignores the rate.
+_TIME_BASE = Fraction(1, 24)
+
+
+def vmaf_scores(pairs: "Iterable[tuple[VideoFrame, VideoFrame]]") -> list[float]:
+    """The score (model v0.6.1) of each (reference, distorted) pair of planar YUV frames."""
+    with TemporaryDirectory() as folder:
+        log = Path(folder) / "vmaf.json"
+        _run_filter(pairs, log)
+        # libvmaf writes its log as the graph is freed, and the graph refers to itself.
+        gc.collect()
+        return [frame["metrics"]["vmaf"] for frame in json.loads(log.read_text())["frames"]]
+
+
+def _run_filter(pairs: "Iterable[tuple[VideoFrame, VideoFrame]]", log: Path) -> None:
+    from av.filter import Graph
+
+    graph = Graph()
+    sources = []
+    for index, (reference, distorted) in enumerate(pairs):
+        width, height = reference.width, reference.height
+        if min(width, height) < _MIN_SIDE or (distorted.width, distorted.height) != (width, height):
+            raise InputError(
+                f"vmaf cannot compare {distorted.width}×{distorted.height} with {width}×{height}: "
+                f"give it frames of one size, at least {_MIN_SIDE} pixels a side"
+            )
+        if index == 0:
+            scorer = graph.add(
+                "libvmaf", model="version=vmaf_v0.6.1", log_path=str(log), log_fmt="json"
+            )
+            for position in range(2):
+                sources.append(
+                    graph.add_buffer(
+                        width=width, height=height, format=reference.format, time_base=_TIME_BASE
+                    )
+                )
+                sources[-1].link_to(scorer, 0, position)
+            scorer.link_to(graph.add("buffersink"))
+            graph.configure()
+        for source, frame in zip(sources, (distorted, reference), strict=True):
+            frame.pts, frame.time_base = index, _TIME_BASE
+            source.push(frame)
+        # Pulling is what makes the filter work, and it keeps frames from piling up.
+        with suppress(BlockingIOError):
+            graph.pull()
+    for source in sources:
+        source.push(None)
+    with suppress(EOFError):
+        while True:
+            graph.pull()
+
+
+class Vmaf(Metric):
+    """VMAF v0.6.1, from 0 to 100. It sees brightness only."""
+
+    stronger: ClassVar[Direction] = "lower"
+    min_side: ClassVar[int] = _MIN_SIDE
+
+    def check(self) -> None:
+        from av.filter import filters_available
+
+        if "libvmaf" not in filters_available:
+            raise InputError(
+                "this build of PyAV lacks libvmaf: install its wheel "
+                "(`pip install --force-reinstall --only-binary av av`), or leave out vmaf"
+            )
+
+    def score(self, sample: Sample) -> float:
+        from av import VideoFrame
+
+        reference, other = (
+            (
+                VideoFrame.from_ndarray(to_pixels(frame)[0], "rgb24").reformat(format="yuv444p")
+                for frame in clip.split(1)
+            )
+            for clip in (sample.reference, sample.other)
+        )
+        return fmean(vmaf_scores(zip(reference, other, strict=True)))

@@ -1,0 +1,57 @@
+"""Real lossy codecs, as a clip meets them when it is shared."""
+
+from io import BytesIO
+from typing import ClassVar
+
+import numpy as np
+from PIL import Image
+from pydantic import Field
+from torch import Tensor
+
+from uvcg.harness.contracts import Countermeasure
+from uvcg.harness.frames import Pixels, to_frames, to_pixels
+from uvcg.harness.media.codec import Codec, Preset, transcode
+
+
+class _VideoCodec(Countermeasure):
+    codec: ClassVar[Codec]
+
+    crf: int
+    preset: Preset = "medium"
+    """The encoder's trade of speed for compression."""
+
+    def apply(self, frames: Tensor, seed: int) -> Tensor:
+        return to_frames(transcode(to_pixels(frames), self.codec, self.crf, self.preset))
+
+
+class H264(_VideoCodec):
+    """Re-encodes with x264, in 8-bit 4:2:0."""
+
+    codec = "h264"
+
+    crf: int = Field(23, ge=0, le=51)
+    """The constant rate factor: higher loses more. The default is x264's own."""
+
+
+class H265(_VideoCodec):
+    """Re-encodes with x265, in 8-bit 4:2:0."""
+
+    codec = "h265"
+
+    crf: int = Field(28, ge=0, le=51)
+    """The constant rate factor: higher loses more. The default is x265's own."""
+
+
+class Jpeg(Countermeasure):
+    """Saves each frame as a 4:2:0 JPEG."""
+
+    quality: int = Field(75, ge=1, le=100)
+    """libjpeg's quality: lower loses more."""
+
+    def apply(self, frames: Tensor, seed: int) -> Tensor:
+        return to_frames(np.stack([self._compress(frame) for frame in to_pixels(frames)]))
+
+    def _compress(self, frame: Pixels) -> Pixels:
+        file = BytesIO()
+        Image.fromarray(frame).save(file, "JPEG", quality=self.quality, subsampling="4:2:0")
+        return np.asarray(Image.open(file))

@@ -1,0 +1,43 @@
+"""Reading clips: video files, folders of numbered images and single images."""
+
+from pathlib import Path
+
+import numpy as np
+
+from uvcg.harness.errors import InputError
+from uvcg.harness.media.colour import Pixels
+from uvcg.harness.media.images import is_still, numbered_images, open_images
+from uvcg.harness.media.limits import check_bytes
+from uvcg.harness.media.source import Clip
+from uvcg.harness.media.video import open_video
+
+__all__ = ["Clip", "open_clip", "read_clip"]
+
+
+def open_clip(path: str | Path) -> Clip:
+    """Check a clip and measure it, decoding as little as possible."""
+    # Absolute, so that FFmpeg cannot take "a:b.mp4" for a protocol.
+    path = Path(path).expanduser().absolute()
+    try:
+        if path.is_dir():
+            folder = path.resolve() if path.name == ".." else path
+            return open_images(folder, numbered_images(folder))
+        if not path.is_file():
+            problem = "is not a regular file" if path.exists() else "does not exist"
+            raise InputError(f"{path} {problem}: name a video, an image or a folder of frames")
+        if path.stat().st_size == 0:
+            raise InputError(f"{path} is empty: copy or export it again")
+        return open_images(path, [path]) if is_still(path) else open_video(path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}): check its access") from error
+
+
+def read_clip(path: str | Path, frames: int | None = None, size: int | None = None) -> Pixels:
+    """Up to `frames` frames as (T, H, W, 3), centre-cropped and resized to `size` square."""
+    clip = open_clip(path)
+    count, height, width, channels = shape = clip.shape(frames, size)
+    check_bytes(clip.path, count * height * width * channels)
+    pixels = np.empty(shape, np.uint8)
+    for slot, frame in zip(pixels, clip.frames(frames, size), strict=True):
+        slot[:] = frame
+    return pixels

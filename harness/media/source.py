@@ -1,0 +1,61 @@
+"""A clip on disk, whatever it is stored as."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from uvcg.harness.errors import InputError
+from uvcg.harness.media.colour import Pixels
+from uvcg.harness.media.limits import check_size
+from uvcg.harness.media.timing import Timing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clip(ABC):
+    """Holds no pixels and no open file."""
+
+    path: Path
+    """Absolute."""
+    width: int
+    """As displayed: upright, in square pixels."""
+    height: int
+    count: int
+    is_hdr: bool = False
+    """The source is PQ or HLG. Its frames are tone-mapped as they are read."""
+    has_sound: bool = False
+    timing: Timing = field(default=Timing(), repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path.is_dir() else self.path.stem
+
+    def shape(self, limit: int | None = None, size: int | None = None) -> tuple[int, int, int, int]:
+        """The shape of `frames(limit, size)`, stacked."""
+        for name, value in (("frames", limit), ("size", size)):
+            if value is not None and value < 1:
+                raise InputError(f"{name} = {value} leaves nothing of {self.path}: use 1 or more")
+        width, height = size or self.width, size or self.height
+        check_size(self.path, width, height)
+        return min(limit or self.count, self.count), height, width, 3
+
+    def frames(self, limit: int | None = None, size: int | None = None) -> Iterator[Pixels]:
+        """Stream up to `limit` (H, W, 3) frames, centre-cropped and resized to `size` square."""
+        self.shape(limit, size)
+        with closing(self._decode()) as decoded:
+            for pixels in islice(decoded, limit):
+                yield fit(pixels, size) if size else np.ascontiguousarray(pixels)
+
+    @abstractmethod
+    def _decode(self) -> Generator[Pixels, None, None]:
+        """Exactly `count` frames of `width` by `height`, or an `InputError`."""
+
+
+def fit(pixels: Pixels, size: int) -> Pixels:
+    """One frame's central square, at `size` pixels a side."""
+    return np.array(ImageOps.fit(Image.fromarray(pixels), (size, size), Image.Resampling.BICUBIC))

@@ -1,0 +1,81 @@
+"""What the editors built on Stable Diffusion have in common."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+from torch import Tensor
+
+from uvcg.editors.diffusion.ddim import Steps
+from uvcg.editors.diffusion.denoiser import Denoiser, editing_dtype, load_denoiser
+from uvcg.editors.diffusion.latents import decode_latents
+from uvcg.editors.diffusion.pipeline import pipeline_checkpoint, require_denoiser
+from uvcg.harness.contracts import Editor
+from uvcg.harness.models.checkpoint import Checkpoint
+from uvcg.harness.models.vae import load_vae
+from uvcg.harness.parameters import ModelName
+from uvcg.harness.records import Prompt
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Guidance = Annotated[float, Field(ge=1)]
+
+FRAMES_PER_PASS = 8
+"""For work that treats frames independently."""
+_AUTHORS_STEPS = 50
+
+
+@dataclass(frozen=True)
+class Prepared:
+    analysis: Any
+    height: int
+    width: int
+
+
+class DiffusionEditor(Editor):
+    """An editor that works on latents. Its subclasses leave decoding and cropping to it."""
+
+    input_channels: ClassVar[int] = 4
+    edit_only: ClassVar[frozenset[str]] = frozenset({"guidance", "negative_prompt"})
+
+    model: ModelName
+    steps: Steps = _AUTHORS_STEPS
+    """Denoising steps."""
+    guidance: Guidance = 7.5
+    """The scale of classifier-free guidance; 1 is none."""
+    negative_prompt: str = ""
+
+    @abstractmethod
+    def analyse(self, frames: Tensor, caption: str, seed: int) -> Any:
+        """Encode the clip, and do whatever else no prompt affects."""
+
+    @abstractmethod
+    def denoise(self, analysis: Any, prompt: Prompt, seed: int) -> Tensor:
+        """The scaled latents of the edit."""
+
+    @property
+    def denoiser(self) -> Denoiser:
+        """Shared with every other cell: patch only its `fork()`."""
+        return load_denoiser(self.model, editing_dtype())
+
+    def checkpoints(self) -> list[Checkpoint]:
+        return [pipeline_checkpoint(self.model)]
+
+    def check(self) -> None:
+        require_denoiser(self.model, self.input_channels)
+
+    def load(self) -> None:
+        load_vae(self.model)
+        load_denoiser(self.model, editing_dtype())
+
+    def prepare(self, frames: Tensor, caption: str, seed: int) -> Prepared:
+        height, width = frames.shape[2:]
+        return Prepared(self.analyse(frames, caption, seed), height, width)
+
+    def edit(self, prepared: Prepared, prompt: Prompt, seed: int) -> Tensor:
+        frames = decode_latents(self.model, self.denoise(prepared.analysis, prompt, seed))
+        return frames[..., : prepared.height, : prepared.width]
+
+    def in_proportion(self, authors_count: int) -> int:
+        """A count that its authors pair with 50 steps, reduced in proportion for fewer."""
+        return min(authors_count, authors_count * self.steps // _AUTHORS_STEPS)

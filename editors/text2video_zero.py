@@ -1,0 +1,81 @@
+"""Video Instruct-Pix2Pix, from Text2Video-Zero (arXiv 2303.13439)."""
+
+from typing import ClassVar
+
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor
+
+from uvcg.editors.diffusion.attention import (
+    CrossFrameAttention,
+    first_frame,
+    install,
+    transformer_blocks,
+)
+from uvcg.editors.diffusion.base import DiffusionEditor
+from uvcg.editors.diffusion.denoiser import Denoiser
+from uvcg.editors.diffusion.latents import gaussian_like, seeded
+from uvcg.editors.diffusion.pipeline import scheduler_config
+from uvcg.harness.models.vae import encode
+from uvcg.harness.parameters import ModelName
+from uvcg.harness.records import Prompt
+
+
+class Text2VideoZero(DiffusionEditor):
+    """Text2Video-Zero: Instruct-Pix2Pix in which every frame attends to the first."""
+
+    input_channels: ClassVar[int] = 8
+    edit_only: ClassVar[frozenset[str]] = DiffusionEditor.edit_only | {
+        "steps",
+        "image_guidance",
+        "chunk_size",
+    }
+
+    model: ModelName = "instruct-pix2pix"
+    image_guidance: NonNegativeFloat = 1.0
+    """How closely the edit keeps to the clip."""
+    chunk_size: int = Field(8, ge=2)
+    """Frames in a pass, counting the copy of the first frame that leads each."""
+
+    def analyse(self, frames: Tensor, caption: str, seed: int) -> Tensor:
+        # Instruct-Pix2Pix was trained on conditions that are not scaled.
+        return encode(self.model, frames)
+
+    def denoise(self, analysis: Tensor, prompt: Prompt, seed: int) -> Tensor:
+        video = self.video_denoiser()
+        instruction = prompt.instruction or prompt.text
+        chunks = (torch.cat([analysis[:1], run]) for run in analysis.split(self.chunk_size - 1))
+        return torch.cat([self.edit_chunk(video, chunk, instruction, seed)[1:] for chunk in chunks])
+
+    def video_denoiser(self) -> Denoiser:
+        video = self.denoiser.fork()
+        for block in transformer_blocks(video.unet).values():
+            install(block.attn1, CrossFrameAttention(first_frame))
+        return video
+
+    def edit_chunk(self, video: Denoiser, images: Tensor, instruction: str, seed: int) -> Tensor:
+        """Edit from pure noise. Every chunk starts from the seed, so their first slots agree."""
+        from diffusers import EulerAncestralDiscreteScheduler
+
+        scheduler = EulerAncestralDiscreteScheduler.from_config(
+            scheduler_config(self.model), timestep_spacing="linspace"
+        )
+        scheduler.set_timesteps(self.steps)
+        text, negative = video.embed(instruction), video.embed(self.negative_prompt)
+        branches = (images, text), (images, negative), (torch.zeros_like(images), negative)
+
+        generator = seeded(seed)
+        latents = gaussian_like(images, generator) * float(scheduler.init_noise_sigma)
+        for timestep in scheduler.timesteps:
+            scaled = scheduler.scale_model_input(latents, timestep)
+            both, image_only, neither = (
+                video.predict(torch.cat([scaled, image], dim=1), float(timestep), context)
+                for image, context in branches
+            )
+            prediction = (
+                neither
+                + self.guidance * (both - image_only)
+                + self.image_guidance * (image_only - neither)
+            )
+            latents = scheduler.step(prediction, timestep, latents, generator=generator).prev_sample
+        return latents

@@ -1,0 +1,72 @@
+"""Tune-A-Video (arXiv 2212.11565)."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from pydantic import NonNegativeInt, PositiveFloat
+from torch import Tensor
+
+from uvcg.editors.diffusion.attention import (
+    CrossFrameAttention,
+    first_and_previous_frames,
+    install,
+    transformer_blocks,
+)
+from uvcg.editors.diffusion.base import DiffusionEditor, Guidance
+from uvcg.editors.diffusion.ddim import Steps
+from uvcg.editors.diffusion.denoiser import Denoiser
+from uvcg.editors.diffusion.inflation import TemporalAttention, add_temporal_branches, pool_norms
+from uvcg.editors.diffusion.latents import encode_posterior, seeded
+from uvcg.editors.diffusion.tuning import tune
+from uvcg.harness.parameters import ModelName
+from uvcg.harness.records import Prompt
+
+_AUTHORS_TUNING_STEPS = 500
+
+
+@dataclass(frozen=True)
+class Tuned:
+    video: Denoiser
+    inverted: Tensor
+
+
+class TuneAVideo(DiffusionEditor):
+    """Tune-A-Video: trains a video U-Net on the clip, then samples from the clip's inversion."""
+
+    model: ModelName = "sd-1.4"
+    guidance: Guidance = 12.5
+    tuning_steps: NonNegativeInt | None = None
+    """Unless set: 500, or fewer in proportion below 50 `steps`."""
+    inversion_steps: Steps | None = None
+    """Unless set: as many as `steps`."""
+    learning_rate: PositiveFloat = 3e-5
+
+    def analyse(self, frames: Tensor, caption: str, seed: int) -> Tuned:
+        generator = seeded(seed)
+        video = self.video_denoiser(generator)
+        count = self.tuning_steps
+        if count is None:
+            count = self.in_proportion(_AUTHORS_TUNING_STEPS)
+        posterior = encode_posterior(self.model, frames)
+        latents = tune(video, posterior, caption, count, self.learning_rate, generator)
+
+        top = video.schedule.timesteps(self.steps)[0]
+        grid = video.schedule.timesteps(self.inversion_steps or self.steps)
+        grid = [top, *(timestep for timestep in grid if timestep < top)]
+        predict = partial(video.predict, context=video.embed(""))
+        return Tuned(video, dict(video.schedule.invert(latents, grid, predict))[top])
+
+    def denoise(self, analysis: Tuned, prompt: Prompt, seed: int) -> Tensor:
+        schedule = analysis.video.schedule
+        predict = analysis.video.guided(prompt.text, self.negative_prompt, self.guidance)
+        return schedule.sample(analysis.inverted, schedule.timesteps(self.steps), predict)
+
+    def video_denoiser(self, generator: torch.Generator) -> Denoiser:
+        """The model before tuning."""
+        video = self.denoiser.fork()
+        pool_norms(video.unet)
+        add_temporal_branches(video.unet, partial(TemporalAttention, generator=generator))
+        for block in transformer_blocks(video.unet).values():
+            install(block.attn1, CrossFrameAttention(first_and_previous_frames))
+        return video

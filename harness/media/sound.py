@@ -24,7 +24,9 @@ _WARM_UP = Fraction(1, 10)
 class Sound:
     """Every sound track of `source`, as a new track of `output`."""
 
-    def __init__(self, source: InputContainer, output: OutputContainer, video_start: Fraction):
+    def __init__(
+        self, source: InputContainer, output: OutputContainer, video_start: Fraction
+    ) -> None:
         self._output = output
         tracks = [track for track in source.streams.audio if track.codec_context]
         if not tracks:

@@ -1,0 +1,41 @@
+"""Changes of size and framing, which move a perturbation off the encoder's grid."""
+
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional
+
+from uvcg.harness.contracts import Countermeasure
+from uvcg.harness.errors import IncompatibleError
+
+
+class Resize(Countermeasure):
+    """Shrinks the frames, bicubically with antialiasing, and leaves them small."""
+
+    scale: float = Field(0.75, gt=0, le=1)
+    """The share of each side that is left, rounded to whole pixels."""
+
+    def apply(self, frames: Tensor, seed: int) -> Tensor:
+        return self.reframe(frames)
+
+    def reframe(self, frames: Tensor) -> Tensor:
+        size = [max(1, round(side * self.scale)) for side in frames.shape[-2:]]
+        resized: Tensor = functional.interpolate(frames.cpu(), size, mode="bicubic", antialias=True)
+        return resized.clamp(0, 1).to(frames.device)
+
+
+class Crop(Countermeasure):
+    """Cuts a border from all four sides."""
+
+    pixels: int = Field(4, ge=1)
+    """The border's width. The default is half a latent, the furthest from the encoder's grid."""
+
+    def apply(self, frames: Tensor, seed: int) -> Tensor:
+        return self.reframe(frames)
+
+    def reframe(self, frames: Tensor) -> Tensor:
+        height, width = frames.shape[-2:]
+        if min(height, width) <= 2 * self.pixels:
+            raise IncompatibleError(
+                f"cropping {self.pixels} pixels a side leaves nothing of {width}×{height} frames"
+            )
+        return frames[..., self.pixels : -self.pixels, self.pixels : -self.pixels]

@@ -61,8 +61,9 @@ def load_clip(model: str) -> Clip:
     try:
         # OpenAI trained with QuickGELU. Plain GELU loads the same weights and scores wrongly.
         return Clip(folder, quick_gelu=model == DEFAULT_CLIP)
-    except (SafetensorError, ValueError) as error:
-        raise InputError(f"model {model} is damaged ({error}): download it again") from error
+    except (SafetensorError, RuntimeError, ValueError) as error:
+        cause = str(error).partition("\n")[0].rstrip(":")
+        raise InputError(f"model {model} cannot be loaded ({cause}): check its files") from error
 
 
 class _ClipMetric(Metric):

@@ -2,7 +2,7 @@
 
 import gc
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
@@ -10,9 +10,12 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, ClassVar
 
+import numpy as np
+from torch import Tensor
+
 from uvcg.harness.contracts import Metric, Sample
 from uvcg.harness.errors import InputError
-from uvcg.harness.frames import to_pixels
+from uvcg.harness.frames import Pixels, to_pixels
 from uvcg.harness.records import Direction
 
 if TYPE_CHECKING:
@@ -34,6 +37,13 @@ def vmaf_scores(pairs: "Iterable[tuple[VideoFrame, VideoFrame]]") -> list[float]
         return [frame["metrics"]["vmaf"] for frame in json.loads(log.read_text())["frames"]]
 
 
+def _check_size(height: int, width: int) -> None:
+    if min(height, width) < _MIN_SIDE:
+        raise InputError(
+            f"vmaf is undefined on {width}×{height} frames: use {_MIN_SIDE} pixels a side or more"
+        )
+
+
 def _run_filter(pairs: "Iterable[tuple[VideoFrame, VideoFrame]]", log: Path) -> None:
     from av.filter import Graph
 
@@ -41,11 +51,7 @@ def _run_filter(pairs: "Iterable[tuple[VideoFrame, VideoFrame]]", log: Path) -> 
     sources = []
     for index, (reference, distorted) in enumerate(pairs):
         width, height = reference.width, reference.height
-        if min(width, height) < _MIN_SIDE or (distorted.width, distorted.height) != (width, height):
-            raise InputError(
-                f"vmaf cannot compare {distorted.width}×{distorted.height} with {width}×{height}: "
-                f"give it frames of one size, at least {_MIN_SIDE} pixels a side"
-            )
+        _check_size(height, width)
         if index == 0:
             scorer = graph.add(
                 "libvmaf", model="version=vmaf_v0.6.1", log_path=str(log), log_fmt="json"
@@ -72,6 +78,25 @@ def _run_filter(pairs: "Iterable[tuple[VideoFrame, VideoFrame]]", log: Path) -> 
             graph.pull()
 
 
+def _pad_for_libvmaf(image: Pixels) -> Pixels:
+    """Mirror the edges of the small sizes at which libvmaf reads memory that it never wrote.
+
+    Unpadded, their scores change from run to run, by tens of points at worst.
+    """
+    height, width, _ = image.shape
+    down = max(0, 33 - height)
+    right = 5 - width % 16 if width < 96 and 1 <= width % 16 <= 4 else 0
+    return np.pad(image, ((0, down), (0, right), (0, 0)), "symmetric")
+
+
+def _video_frames(frames: Tensor) -> "Iterator[VideoFrame]":
+    from av import VideoFrame
+
+    for frame in frames.split(1):
+        image = _pad_for_libvmaf(to_pixels(frame)[0])
+        yield VideoFrame.from_ndarray(image, "rgb24").reformat(format="yuv444p")
+
+
 class Vmaf(Metric):
     """VMAF v0.6.1, from 0 to 100. It sees brightness only."""
 
@@ -88,13 +113,6 @@ class Vmaf(Metric):
             )
 
     def score(self, sample: Sample) -> float:
-        from av import VideoFrame
-
-        reference, other = (
-            (
-                VideoFrame.from_ndarray(to_pixels(frame)[0], "rgb24").reformat(format="yuv444p")
-                for frame in clip.split(1)
-            )
-            for clip in (sample.reference, sample.other)
-        )
-        return fmean(vmaf_scores(zip(reference, other, strict=True)))
+        _check_size(*sample.other.shape[-2:])
+        pairs = zip(_video_frames(sample.reference), _video_frames(sample.other), strict=True)
+        return fmean(vmaf_scores(pairs))

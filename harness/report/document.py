@@ -1,0 +1,99 @@
+"""Everything that a report says in words and tables, whatever its format."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from uvcg.harness.records import Record, ReportedTable
+from uvcg.harness.report.budget import budget_tables, history_tables
+from uvcg.harness.report.crossings import transfer_tables, worst_case_tables
+from uvcg.harness.report.identity import grouped, name_cell, protector_of
+from uvcg.harness.report.leaderboard import Leaderboard
+from uvcg.harness.report.load import Results
+from uvcg.harness.report.rankings import board_section
+from uvcg.harness.report.tables import Cell, Column, Section, Table, counted, label
+
+NAMED_CELLS = 3
+"""How many of the cells that share a reason are named. leaderboard.json lists them all."""
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    summary: str
+    boards: list[Section]
+    others: list[Section]
+
+    @property
+    def sections(self) -> list[Section]:
+        return self.boards + self.others
+
+
+def build_document(results: Results, leaderboard: Leaderboard) -> Document:
+    others: dict[str, Iterable[Table]] = {
+        "Budget": budget_tables(results.records),
+        "Worst case after sharing": worst_case_tables(leaderboard),
+        "Transfer between models": transfer_tables(leaderboard),
+        "Paper-reported figures": map(_quoted, reported_tables(results)),
+        "History": history_tables(results.history),
+        "Failed and skipped cells": _problem_tables(results.records),
+    }
+    sections = [Section(title, list(tables)) for title, tables in others.items()]
+    suites = ", ".join(sorted({record.suite for record in results.records}))
+    return Document(
+        title=f"Leaderboard: {suites}",
+        summary=_summary(results),
+        boards=[board_section(board) for board in leaderboard.boards],
+        others=[section for section in sections if section.tables],
+    )
+
+
+def reported_tables(results: Results) -> list[ReportedTable]:
+    tables = (table for manifest in results.manifests for table in manifest.reported)
+    return list({table.model_dump_json(): table for table in tables}.values())
+
+
+def _summary(results: Results) -> str:
+    statuses = Counter(record.status for record in results.records)
+    planned = {cell for manifest in results.manifests for cell in manifest.cells}
+    parts = [f"{counted(statuses['ok'], 'cell')} done"]
+    parts += [f"{n:,} {status}" for status in ("failed", "skipped") if (n := statuses[status])]
+    if remaining := len(planned - results.attempted):
+        parts.append(f"{remaining:,} not yet run")
+    descriptions = dict.fromkeys(m.description.strip() for m in results.manifests)
+    sentences = [f"{text.removesuffix('.')}." for text in descriptions if text]
+    return " ".join([*sentences, f"{', '.join(parts)}."])
+
+
+def _quoted(table: ReportedTable) -> Table:
+    def cell(value: str | float) -> Cell:
+        return Cell(value) if isinstance(value, str) else Cell(f"{value:,.10g}", value)
+
+    width = max([len(table.columns), *map(len, table.rows)])
+    rows = [[*map(cell, row), *[Cell("")] * (width - len(row))] for row in table.rows]
+    titles = table.columns + [""] * (width - len(table.columns))
+    columns = [
+        Column(title, numeric=any(row[index].value is not None for row in rows))
+        for index, title in enumerate(titles)
+    ]
+    keys = next((index for index, column in enumerate(columns) if column.numeric), 0)
+    note = "Quoted from the paper, not measured here. Its workload and hardware are its own."
+    return Table(f"{table.title} (paper-reported)", columns, rows, [note], keys=keys)
+
+
+def _problem_tables(records: Iterable[Record]) -> Iterator[Table]:
+    unfinished = grouped((r for r in records if r.status != "ok"), lambda record: record.status)
+    columns = [label("Protector"), label("Cells"), label("Reason")]
+    for status, members in sorted(unfinished.items()):
+        causes = grouped(members, lambda r: (protector_of(r), r.reason or "no reason was recorded"))
+        rows = [
+            [Cell(protector.in_full), _name_cells(cells), Cell(reason)]
+            for (protector, reason), cells in sorted(causes.items())
+        ]
+        yield Table(f"{counted(len(members), 'cell')} {status}", columns, rows, keys=3)
+
+
+def _name_cells(records: list[Record]) -> Cell:
+    others = len(records) - NAMED_CELLS
+    names = "; ".join(map(name_cell, records[:NAMED_CELLS]))
+    return Cell(names, detail=f"and {others:,} more, in leaderboard.json" if others > 0 else "")

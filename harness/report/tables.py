@@ -1,0 +1,106 @@
+"""The one table model behind the terminal, Markdown, LaTeX and HTML.
+
+It holds plain text. Each format escapes that text for itself.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from uvcg.harness.records import Direction
+
+GIGABYTE = 10**9
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]+")
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    numeric: bool = True
+    better: Direction | None = None
+
+    @property
+    def heading(self) -> str:
+        return self.title + {"higher": " ↑", "lower": " ↓", None: ""}[self.better]
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    value: float | None = None
+    """What it sorts by."""
+    detail: str = ""
+    """Small print, such as an interval."""
+    strong: bool = False
+
+
+BLANK = Cell("–")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[Cell]]
+    notes: Sequence[str] = ()
+    keys: int = 1
+    """How many leading columns identify a row."""
+
+    def without_blank_columns(self) -> "Table":
+        used = [i for i in range(len(self.columns)) if any(row[i] != BLANK for row in self.rows)]
+        return self._select(used, keys=sum(index < self.keys for index in used))
+
+    def split(self, widths: Sequence[int], limit: int) -> Iterator["Table"]:
+        """Parts that fit a page, each repeating the key columns. The last keeps the notes."""
+        keys = list(range(self.keys))
+        part, title = keys, self.title
+        for index in range(self.keys, len(self.columns)):
+            if part != keys and sum(widths[i] for i in [*part, index]) > limit:
+                yield replace(self._select(part, self.keys), title=title, notes=())
+                part, title = keys, f"{self.title}, continued"
+            part = [*part, index]
+        yield replace(self._select(part, self.keys), title=title)
+
+    def _select(self, indices: Sequence[int], keys: int) -> "Table":
+        rows = [[row[index] for index in indices] for row in self.rows]
+        return replace(self, columns=[self.columns[i] for i in indices], rows=rows, keys=keys)
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    tables: Sequence[Table]
+    lead: str = ""
+    more: Sequence[Table] = ()
+    """Detail that a crowded page may fold away."""
+
+
+def label(title: str) -> Column:
+    return Column(title, numeric=False)
+
+
+def plain(text: str) -> str:
+    """On one line, and with nothing that steers a terminal or reverses the reading order."""
+    return _UNPRINTABLE.sub(" ", text)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def figure(value: float, *, signed: bool = False) -> str:
+    """A measurement, to about as many digits as deserve reading."""
+    if math.isnan(value):
+        return BLANK.text
+    size = abs(value)
+    decimals = 3 if size < 10 else 2 if size < 100 else 1 if size < 1000 else 0
+    return f"{value:{'+' if signed else ''}z,.{decimals}f}"
+
+
+def number(value: float | None, detail: str = "", *, signed: bool = False) -> Cell:
+    return BLANK if value is None else Cell(figure(value, signed=signed), value, detail)
+
+
+def bracket(interval: tuple[float, float] | None) -> str:
+    return f"[{figure(interval[0])}, {figure(interval[1])}]" if interval else ""

@@ -1,0 +1,1 @@
+"""The pages' markup, styles and scripts."""

@@ -91,6 +91,8 @@ class Cost(Stored):
     gpu_seconds: float | None
     """Synchronised time on the accelerator; None on a CPU."""
     gradient_evaluations: int
+    step_seconds: float | None = None
+    """The time per gradient evaluation, from the end of the first to the end of the last."""
     peak_memory_bytes: int
     """Reserved by the allocator on CUDA, and resident otherwise."""
     peak_allocated_bytes: int | None

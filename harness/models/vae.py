@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -67,9 +68,15 @@ def encoder_fingerprint(model: str) -> str:
 
     Weights are rounded to float16 first, as some repositories have passed theirs through it.
     """
+    weights = _folder(model) / _WEIGHTS
+    return _fingerprint(model, weights, weights.stat().st_ctime_ns)
+
+
+@cache
+def _fingerprint(model: str, path: Path, changed: int) -> str:
     digests = []
     try:
-        with safe_open(_folder(model) / _WEIGHTS, "pt") as file:
+        with safe_open(path, "pt") as file:
             for key in file.keys():  # noqa: SIM118 - not a mapping
                 if key.startswith(("encoder.", "quant_conv.")):
                     name = re.sub(r"\w+", lambda m: _OLD_ATTENTION_NAMES.get(m[0], m[0]), key)

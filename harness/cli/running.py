@@ -1,0 +1,88 @@
+"""`uvcg run` and `uvcg status`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from uvcg.harness.cli.options import Settings
+from uvcg.harness.errors import InputError
+
+
+def run(
+    suite: Annotated[str, typer.Argument(help="A built-in name or a TOML file.")],
+    out: Annotated[Path | None, typer.Option(help="The result folder [runs/SUITE].")] = None,
+    protector: Annotated[
+        list[str] | None, typer.Option(help="Add a protector: a name, or file.py:Class.")
+    ] = None,
+    settings: Settings = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the plan and what is missing.")
+    ] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Time every protection anew.")] = False,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Processes: one a GPU, or sharing the cores.")
+    ] = None,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Submit the work to Slurm.")] = False,
+    partition: Annotated[str | None, typer.Option(help="Slurm: the partition.")] = None,
+    jobs: Annotated[int, typer.Option(min=1, max=1000, help="Slurm: jobs at once.")] = 8,
+    gpus: Annotated[int, typer.Option(min=0, help="Slurm: GPUs for each job.")] = 1,
+    cpus: Annotated[int, typer.Option(min=1, help="Slurm: cores for each job.")] = 4,
+    memory_gb: Annotated[int | None, typer.Option(min=1, help="Slurm: each job's memory.")] = None,
+    minutes: Annotated[int, typer.Option(min=1, help="Slurm: each job's time limit.")] = 240,
+) -> None:
+    """Run a suite and print its leaderboard. Repeat the command to resume it."""
+    from rich.console import Console
+
+    from uvcg.harness.report.terminal import print_leaderboard
+    from uvcg.harness.run.slurm import Slurm
+    from uvcg.harness.run.sweep import default_folder, problems, run_suite
+    from uvcg.harness.suite.load import load_suite, parse_settings
+
+    if slurm and workers:
+        raise InputError("--workers and --slurm exclude each other: with --slurm, use --jobs")
+    if partition and not slurm:
+        raise InputError("--partition is for Slurm: add --slurm")
+    loaded = load_suite(suite, protector or (), parse_settings(settings or ()))
+    if dry_run:
+        from uvcg.harness.suite.preview import preview
+
+        outline = preview(loaded)
+        print(f"{loaded.name}: {loaded.description}" if loaded.description else loaded.name)
+        for heading, text in outline.plan.items():
+            print(f"  {heading:<16}{text}")
+        print("Missing:" if outline.missing else "Nothing is missing.")
+        for problem in outline.missing:
+            print(f"  {problem}")
+        return
+
+    folder = out or default_folder(loaded)
+    cluster = Slurm(partition, gpus, minutes, jobs, cpus, memory_gb) if slurm else None
+    progress = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    try:
+        results = run_suite(loaded, folder, progress, workers, cluster, fresh)
+    except KeyboardInterrupt:
+        progress.print("Stopped. Finished work is kept: repeat the command to resume.")
+        raise
+    print_leaderboard(results, Console())
+    progress.print(f"Saved to {folder}; open {folder / 'index.html'}")
+    if found := problems(results.records):
+        progress.print(
+            f"Failed: {found[0]}" + (f" (and {len(found) - 1} more)" if found[1:] else "")
+        )
+        raise typer.Exit(1)
+
+
+def status(folder: Annotated[Path, typer.Argument(help="A run's result folder.")]) -> None:
+    """Show how far a run has got."""
+    from uvcg.harness.run.folder import ResultFolder
+    from uvcg.harness.run.progress import clock
+
+    results = ResultFolder(folder)
+    print(", ".join(f"{count} {state}" for state, count in results.status().items()))
+    activity = results.activity()
+    for task in activity.running:
+        print(f"  running: {task}")
+    if activity.running:
+        eta = activity.eta_seconds
+        print("ETA: unknown until a first task ends" if eta is None else f"ETA: {clock(eta)}")

@@ -1,0 +1,71 @@
+"""UVCG's objective, measured on what comes out of a video codec."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.nn import functional
+
+from uvcg.harness.contracts import State, Window
+from uvcg.harness.frames import to_frames, to_pixels
+from uvcg.harness.media.codec import transcode
+from uvcg.protectors.base import TargetedProtector
+from uvcg.protectors.descent import descend, local_mean
+
+_LUMA = (0.2126, 0.7152, 0.0722)
+# A faint perturbation does not survive encoding, so the first steps build one up without it.
+_PLAIN_SHARE = 0.1
+_CONTEXT_FRAMES = 2
+
+
+class RobustUVCG(TargetedProtector):
+    """UVCG with H.264 in the loop, for clips that will be re-encoded.
+
+    Each gradient is taken at the really encoded and decoded frames, and applied to the frames
+    that went in, leaning towards the changes that codecs keep.
+    """
+
+    steps: PositiveInt = 80
+    """Gradient steps for each frame."""
+    step_size: PositiveFloat = 0.67
+    """The first step, as a multiple of ε."""
+    loudness: float = Field(0.81, gt=0, le=1)
+    """A cap on the perturbation's root mean square, as a share of ε. The default is `uvcg`'s."""
+    crfs: list[Annotated[int, Field(ge=0, le=51)]] = Field([21, 23, 25], min_length=1)
+    """The H.264 qualities that the steps take in turn."""
+
+    def protect(self, window: Window, state: State) -> tuple[Tensor, State]:
+        goal = self.goal(window)
+        # Encoded alone, a window would open on a keyframe, which the whole clip will not have.
+        context = state.get("context", window.frames[:0])
+
+        def gradient(frames: Tensor, step: int) -> Tensor:
+            if step >= _PLAIN_SHARE * self.steps:
+                pixels = to_pixels(torch.cat([context, frames]))
+                decoded = transcode(pixels, "h264", self.crfs[step % len(self.crfs)])
+                frames = to_frames(decoded[len(context) :]).to(frames.device)
+            return _favour_what_codecs_keep(self.encoder.gradient(frames, goal))
+
+        frames = descend(
+            window,
+            window.frames + state.get("perturbation", 0),
+            gradient,
+            steps=self.steps,
+            step_size=self.step_size,
+            loudness=self.loudness,
+            neighbourhood=5,
+        )
+        return frames, {
+            "context": frames[-_CONTEXT_FRAMES:],
+            "perturbation": (frames - window.frames)[-1:],
+        }
+
+
+def _favour_what_codecs_keep(gradient: Tensor) -> Tensor:
+    """Halve the finest detail, and halve the colour, of which 4:2:0 keeps one sample in four."""
+    luma = gradient.sum(1, keepdim=True) * gradient.new_tensor(_LUMA).view(1, 3, 1, 1)
+    colour = functional.avg_pool2d(gradient - luma, 2, ceil_mode=True)
+    colour = functional.interpolate(colour, scale_factor=2)[..., : luma.shape[2], : luma.shape[3]]
+    gradient = luma + colour / 2
+    return gradient.lerp(local_mean(gradient, 3), 0.5)

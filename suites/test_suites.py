@@ -1,0 +1,29 @@
+"""The cases behind `pytest suites/`: `--suite NAME` picks the suite."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+from uvcg.harness.run.bench import Bench, requested_benches
+from uvcg.harness.suite.plan import Protection
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    cases = [
+        pytest.param(bench, protection, id=name)
+        for bench in requested_benches(metafunc.config)
+        for name, protection in bench.cases().items()
+    ]
+    metafunc.parametrize(("bench", "protection"), cases, indirect=["bench"], scope="module")
+
+
+@pytest.fixture(scope="module")
+def bench(request: pytest.FixtureRequest) -> Iterator[Bench]:
+    """After a suite's last case, this scores them all and applies the suite's budget."""
+    with request.param.running() as running:
+        yield running
+
+
+def test_protect(bench: Bench, protection: Protection, benchmark: Any) -> None:
+    bench.time(protection, benchmark)

@@ -15,6 +15,7 @@ from uvcg.harness.report.load import SavedRun
 from uvcg.harness.report.measures import SECONDS, Measure, visibility_measure
 from uvcg.harness.report.tables import GIGABYTE, Column
 
+KINDS = ("visibility", "time", "crf", "history-time", "history-memory")
 PLOTS_OF_A_KIND = 4
 """Drawing takes longer than all the tables, and a sweep can have hundreds of settings."""
 

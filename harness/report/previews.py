@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from uvcg.harness.files import write_atomically
+from uvcg.harness.records import Record, Role
 
 MAX_FRAMES = 32
 MAX_SIDE = 256
@@ -62,3 +63,15 @@ def read_preview(preview: Path) -> NDArray[np.uint8] | None:
             return pixels.reshape(frame_count(preview), -1, strip.width, 3)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         return None
+
+
+def role_names(record: Record) -> dict[Role, str]:
+    """What to call each preview. Without a prompt, nothing was edited."""
+    output = "edit" if record.prompt else "reconstruction"
+    return {
+        "original": "Original",
+        "protected": "Protected",
+        "perturbation": "Perturbation, amplified",
+        "clean_edit": f"Clean {output}",
+        "protected_edit": f"Protected {output}",
+    }

@@ -7,8 +7,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-
-from uvcg.harness.records import Direction
+from typing import Literal
 
 GIGABYTE = 10**9
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]+")
@@ -18,7 +17,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\
 class Column:
     title: str
     numeric: bool = True
-    better: Direction | None = None
+    better: Literal["higher", "lower"] | None = None
 
     @property
     def heading(self) -> str:

@@ -1,14 +1,20 @@
 """Writes every form of a report."""
 
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from uvcg.harness.files import write_atomically
 from uvcg.harness.report.document import build_document
+from uvcg.harness.report.drawing import draw_plots
 from uvcg.harness.report.exports import leaderboard_csv, leaderboard_json
+from uvcg.harness.report.grid import frame_grid
 from uvcg.harness.report.latex import latex_document
 from uvcg.harness.report.leaderboard import build_leaderboard
 from uvcg.harness.report.load import Results
 from uvcg.harness.report.markdown import markdown_document
+from uvcg.harness.report.page import data_url, index_page
+from uvcg.harness.report.plots import KINDS, Plot, plan_plots
 
 
 def write_reports(results: Results, out: Path) -> None:
@@ -20,3 +26,22 @@ def write_reports(results: Results, out: Path) -> None:
     write_atomically(out / "leaderboard.json", leaderboard_json(results, leaderboard, rows))
     write_atomically(out / "leaderboard.md", markdown_document(document))
     write_atomically(out / "leaderboard.tex", latex_document(document))
+    plots = _write_plots(plan_plots(leaderboard, results.history), out)
+    write_atomically(out / "index.html", index_page(document, plots, results, leaderboard, out))
+    if grid := frame_grid(results, leaderboard):
+        write_atomically(out / "frames.png", grid)
+
+
+def _write_plots(plots: Sequence[Plot], out: Path) -> list[tuple[str, str]]:
+    """Return each plot's caption and URL. An earlier report's plots do not outlive it."""
+    for kind in KINDS:
+        for stale in out.glob(f"plot-{kind}-[0-9].svg"):
+            stale.unlink(missing_ok=True)
+    written: Counter[str] = Counter()
+    pictures = []
+    for plot, svg in zip(plots, draw_plots(plots), strict=True):
+        written[plot.kind] += 1
+        name = f"plot-{plot.kind}-{written[plot.kind]}.svg"
+        write_atomically(out / name, svg)
+        pictures.append((plot.caption, data_url(name, svg)))
+    return pictures

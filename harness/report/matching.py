@@ -1,0 +1,64 @@
+"""Finds each cell of an old run in a new one, even after its protector's parameters changed."""
+
+from collections.abc import Callable, Hashable, Sequence
+
+from uvcg.harness.records import Record
+from uvcg.harness.report.identity import Choice, grouped, protector_of, setting_of
+
+Pair = tuple[Record, Record | None]
+
+
+def match_cells(old: Sequence[Record], new: Sequence[Record]) -> tuple[list[Pair], list[Record]]:
+    """Each old record with its successor or None, and the new records that succeed nothing.
+
+    Exact matches are made first. What is left is matched more loosely, so that a changed
+    workload reads as "not comparable" rather than as a cell gone missing.
+    """
+    successors = _match_protectors(old, new)
+    waiting, unclaimed = list(old), list(new)
+    pairs: list[Pair] = []
+    places: list[Callable[[Record], Hashable]] = [_exact_place, _named_place, _loose_place]
+    for place in places:
+        offered = grouped(reversed(unclaimed), lambda r, at=place: (protector_of(r), at(r)))
+        unmatched = []
+        for record in waiting:
+            wanted = successors.get(protector_of(record), protector_of(record)), place(record)
+            if candidates := offered.get(wanted):
+                pairs.append((record, candidates.pop()))
+            else:
+                unmatched.append(record)
+        waiting, unclaimed = unmatched, [record for rest in offered.values() for record in rest]
+    return pairs + [(record, None) for record in waiting], unclaimed
+
+
+def _exact_place(record: Record) -> Hashable:
+    prompt = record.prompt and record.prompt.text
+    return record.clip.sha256, record.clip.target_sha256, setting_of(record), prompt, record.seed
+
+
+def _named_place(record: Record) -> Hashable:
+    prompt, setting = record.prompt and record.prompt.text, setting_of(record)
+    return record.clip.name, setting._replace(size=None), prompt, record.seed
+
+
+def _loose_place(record: Record) -> Hashable:
+    return record.clip.name, record.countermeasure.name, record.editor and record.editor.name
+
+
+def _match_protectors(old: Sequence[Record], new: Sequence[Record]) -> dict[Choice, Choice]:
+    """For a protector that is gone, the newcomer of the same name with the nearest parameters."""
+    before = {protector_of(record): record.protector.parameters for record in old}
+    after = {protector_of(record): record.protector.parameters for record in new}
+    newcomers = after.keys() - before.keys()
+    candidates = sorted(
+        (sum(value != after[fresh].get(key) for key, value in before[gone].items()), gone, fresh)
+        for gone in before.keys() - after.keys()
+        for fresh in newcomers
+        if gone.name == fresh.name
+    )
+    successors: dict[Choice, Choice] = {}
+    for _, gone, fresh in candidates:
+        if gone not in successors and fresh in newcomers:
+            successors[gone] = fresh
+            newcomers.remove(fresh)
+    return successors

@@ -1,0 +1,168 @@
+"""The paper's user study (section 4.4): a blinded page for raters, and its Table 2."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from uvcg.harness.errors import InputError
+from uvcg.harness.files import write_atomically
+from uvcg.harness.records import Record, Stored
+from uvcg.harness.report.identity import (
+    SECOND_SEED,
+    grouped,
+    name_cell,
+    name_setting,
+    protector_of,
+    setting_of,
+    trial_of,
+)
+from uvcg.harness.report.load import Results, read_model
+from uvcg.harness.report.page import data_url, render
+from uvcg.harness.report.previews import frame_count
+from uvcg.harness.report.statistics import average
+from uvcg.harness.report.tables import Cell, Column, Table, counted, label
+
+UNPROTECTED = "No protection"
+CRITERIA = ("alignment", "naturalness", "consistency")
+PAGE = Path("for-raters/index.html")
+KEY = Path("key.json")
+
+Rating = Annotated[int, Field(ge=1, le=5, strict=True)]
+
+
+class Item(Stored):
+    method: str
+    condition: str
+    """The countermeasure and ε. Editors are pooled, as in the paper."""
+    cell: str
+
+
+class Key(Stored):
+    study: str
+    items: dict[str, Item]
+
+
+class Answer(Stored):
+    alignment: Rating
+    naturalness: Rating
+    consistency: Rating
+    succeeded: bool
+
+
+class Sheet(Stored):
+    """The file that one rater returns."""
+
+    study: str
+    rater: str
+    answers: dict[str, Answer]
+
+
+def make_study(results: Results, out: Path, clips: int, seed: int | None = None) -> Key:
+    """Write the raters' page, and apart from it the key that says which result is whose.
+
+    Args:
+        clips: how many to draw for each editor and countermeasure, with one prompt each.
+        seed: None draws a shuffle that nobody can repeat.
+    """
+    if (out / KEY).exists():
+        raise InputError(f"{out / KEY} exists, and answers may depend on it; choose another --out")
+    chance = random.Random(seed)
+    shown = [result for trial in _draw(results, clips, chance) for result in _edits(trial, results)]
+    if not shown:
+        raise InputError(
+            "no finished cell has previews of its edits; give a folder from `uvcg run`"
+        )
+    chance.shuffle(shown)
+
+    items, cards, strips = {}, [], []
+    for method, record, edit in shown:
+        name, original = f"{chance.getrandbits(64):016x}", results.previews(record)["original"]
+        setting = setting_of(record)
+        condition = f"countermeasure {setting.countermeasure}, ε {setting.epsilon}"
+        items[name] = Item(method=method, condition=condition, cell=name_cell(record))
+        panes = [("Video", len(strips)), ("Result", len(strips) + 1)]
+        cards.append({"id": name, "prompt": record.prompt and record.prompt.text, "panes": panes})
+        # Embedded, because a preview's file name would lead back to its record.
+        strips += [(data_url(f.name, f.read_bytes()), frame_count(f)) for f in (original, edit)]
+    key = Key(study=f"{chance.getrandbits(64):016x}", items=items)
+    write_atomically(out / PAGE, render("study.html", study=key.study, items=cards, strips=strips))
+    write_atomically(out / KEY, key.model_dump_json(indent=1))
+    return key
+
+
+def _draw(results: Results, clips: int, chance: random.Random) -> Iterator[list[Record]]:
+    """Trials that every protector in their setting finished, so that all are rated on the same."""
+    usable = [
+        record
+        for record in sorted(results.records, key=lambda record: record.id)
+        if record.status == "ok" and record.protector.name not in ("none", SECOND_SEED)
+        if {"original", "clean_edit", "protected_edit"} <= results.previews(record).keys()
+    ]
+    for setting, records in grouped(usable, setting_of).items():
+        everyone = set(map(protector_of, records))
+        trials = [
+            t for t in grouped(records, trial_of).values() if set(map(protector_of, t)) == everyone
+        ]
+        if not trials:
+            where = name_setting(setting)
+            raise InputError(f"no clip was finished by every protector ({where}); repeat the run")
+        by_clip = list(grouped(trials, lambda trial: trial[0].clip.sha256).values())
+        yield from map(chance.choice, chance.sample(by_clip, min(clips, len(by_clip))))
+
+
+def _edits(trial: list[Record], results: Results) -> Iterator[tuple[str, Record, Path]]:
+    yield UNPROTECTED, trial[0], results.previews(trial[0])["clean_edit"]
+    for record in trial:
+        yield protector_of(record).in_full, record, results.previews(record)["protected_edit"]
+
+
+def tally_study(key_file: Path, answer_files: Sequence[Path]) -> list[Table]:
+    """One table for each condition. Of two files from one rater, the fuller counts."""
+    key = read_model(Key, key_file, "a study's key")
+    sheets = sorted((_read_sheet(file, key) for file in answer_files), key=lambda s: len(s.answers))
+    answers: dict[str, dict[str, list[tuple[str, Answer]]]] = defaultdict(lambda: defaultdict(list))
+    for sheet in {sheet.rater: sheet for sheet in sheets}.values():
+        for name, answer in sheet.answers.items():
+            item = key.items[name]
+            answers[item.condition][item.method].append((sheet.rater, answer))
+    if not answers:
+        raise InputError("the files hold no ratings; ask the raters to finish the page")
+    columns = [
+        label("Method"),
+        Column("Video quality", better="lower"),
+        Column("Success rate", better="higher"),
+        *(Column(criterion.capitalize(), better="lower") for criterion in CRITERIA),
+        Column("Ratings"),
+    ]
+    note = (
+        "Video quality is the mean of the three ratings, from 1 to 5. Arrows point to better "
+        "protection. Without protection, the success rate is the raters' rate of false alarms."
+    )
+    return [
+        Table(
+            f"User study: {condition}",
+            columns,
+            [_row(m, methods[m]) for m in sorted(methods, key=lambda m: (m != UNPROTECTED, m))],
+            [note],
+        )
+        for condition, methods in sorted(answers.items())
+    ]
+
+
+def _read_sheet(file: Path, key: Key) -> Sheet:
+    sheet = read_model(Sheet, file, "a rater's answers")
+    if sheet.study != key.study or not sheet.answers.keys() <= key.items.keys():
+        raise InputError(f"{file} answers another study; give the key that was made with its page")
+    return sheet
+
+
+def _row(method: str, answers: list[tuple[str, Answer]]) -> list[Cell]:
+    ratings = [average([getattr(answer, name) for _, answer in answers]) for name in CRITERIA]
+    success = average([answer.succeeded for _, answer in answers])
+    raters = counted(len({rater for rater, _ in answers}), "rater")
+    figures = [Cell(f"{value:.2f}", value) for value in (average(ratings), success, *ratings)]
+    return [Cell(method), *figures, Cell(str(len(answers)), len(answers), raters)]

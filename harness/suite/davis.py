@@ -58,7 +58,7 @@ def sequences_folder() -> Path:
 
 def sequence_path(name: str) -> Path:
     """Where a sequence's frames are, or will be once installed."""
-    if not re.fullmatch(_NAME, name):
+    if name in ("", "..") or Path(name).name != name:
         raise InputError(f"'{name}' is not a DAVIS sequence: write its name, as in davis:camel")
     return sequences_folder() / name
 

@@ -59,17 +59,19 @@ def layout_distance(first: Pixels, second: Pixels) -> float:
 
 
 def simplicity(pixels: Pixels) -> float:
-    """How far the centre's colours lie from any on the border, over the amount of fine detail.
+    """How far the centre's colours lie from any on the border, over the clip's clutter.
 
-    The border stands for the background, so a blank clip scores 0, as it has no subject.
+    The border stands for the background, and clutter is its spread of colours plus the frame's
+    fine detail. A blank clip scores 0, as it has no subject.
     """
     coarse = _thumbnails(pixels, 16)
     centre = coarse[:, 4:12, 4:12].reshape(len(coarse), -1, 1, 3)
     border = np.concatenate([coarse[:, 0], coarse[:, -1], coarse[:, :, 0], coarse[:, :, -1]], 1)
     prominence = np.linalg.norm(centre - border[:, None], axis=-1).min(axis=-1).mean()
     fine = _thumbnails(pixels, 64)
-    clutter = sum(np.abs(np.diff(fine, axis=axis)).mean() for axis in (1, 2))
-    return float(prominence / (1 + clutter))
+    detail = sum(np.abs(np.diff(fine, axis=axis)).mean() for axis in (1, 2))
+    spread = np.linalg.norm(border.std(axis=1), axis=-1).mean()
+    return float(prominence / (1 + spread + detail))
 
 
 def _thumbnails(pixels: Pixels, side: int) -> NDArray[np.float64]:

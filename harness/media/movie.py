@@ -1,6 +1,6 @@
 """Encoding frames into a video file."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from fractions import Fraction
 from pathlib import Path
 
@@ -33,11 +33,9 @@ class Movie:
         if not self._lossless:
             # The default of milliseconds would round the edit list, and may hide a last frame.
             options |= {"movflags": "+faststart", "movie_timescale": "90000"}
-        self._file = files.enter_context(
-            av.open(
-                str(path), "w", "matroska" if self._lossless else kind, container_options=options
-            )
-        )
+        muxer = "matroska" if self._lossless else kind
+        self._file = av.open(str(path), "w", muxer, container_options=options)
+        files.callback(self._abandon)
         if self._padded:
             self._file.metadata.update(SPARE_METADATA)
         self._track = self._add_ffv1() if self._lossless else self._add_h264(crf)
@@ -73,6 +71,11 @@ class Movie:
         self._file.close()
         if self._padded:
             write_aperture(self._path, self._width, self._height)
+
+    def _abandon(self) -> None:
+        # Closing after a failure, such as a full disk, fails again and would hide the cause.
+        with suppress(av.FFmpegError):
+            self._file.close()
 
     def _add_ffv1(self) -> av.VideoStream:
         track = self._file.add_stream("ffv1", self._timing.rate)

@@ -14,10 +14,11 @@ from av.stream import Disposition
 from uvcg.harness.errors import InputError
 from uvcg.harness.media.aperture import Rectangle, read_aperture
 from uvcg.harness.media.colour import Converter, Pixels, is_hdr
-from uvcg.harness.media.container import check_whole, damaged, open_container, reporting_damage
+from uvcg.harness.media.container import damaged, open_container, reporting_damage
 from uvcg.harness.media.limits import MAX_PIXELS, check_count, check_size
 from uvcg.harness.media.source import Clip
 from uvcg.harness.media.timing import DEFAULT_RATE, Timing
+from uvcg.harness.media.truncation import check_whole
 from uvcg.harness.media.view import View
 
 _PICTURES = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
@@ -49,7 +50,7 @@ class VideoClip(Clip):
 
 def open_video(path: Path) -> VideoClip:
     with _opened(path) as (container, track):
-        check_whole(path, container)
+        check_whole(path, container, track)
         first = next(_frames(path, container, track), None)
         if first is None:
             raise damaged(path, "no frame decodes")

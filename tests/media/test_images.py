@@ -1,0 +1,102 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image, ImageCms
+
+from uvcg.harness.media.clip import open_clip, read_clip
+
+
+def save_flat(folder, names, size=(4, 4)):
+    for level, name in enumerate(names):
+        Image.new("RGB", size, (level,) * 3).save(folder / name)
+
+
+def test_folder_is_read_in_natural_order_without_strays(tmp_path):
+    save_flat(tmp_path, [f"take2_{n}.{'PNG' if n % 2 else 'png'}" for n in range(1, 13)])
+    save_flat(tmp_path, ["cover.jpg"], (9, 9))
+    for stray in ("._take2_1.png", "notes 1.txt", ".DS_Store"):
+        (tmp_path / stray).write_text("stray")
+    (tmp_path / "99.png").mkdir()
+    clip = open_clip(tmp_path)
+    assert (clip.name, clip.count, clip.timing.rate) == (tmp_path.name, 12, 24)
+    assert read_clip(tmp_path)[:, 0, 0, 0].tolist() == list(range(12))
+
+
+@pytest.mark.parametrize("names", [("1.png", "01.png"), ("1.png", "1.jpg"), ("a1.png", "b2.png")])
+def test_ambiguous_folder_is_refused_by_name(tmp_path, refused, names):
+    save_flat(tmp_path, names)
+    message = refused(open_clip, tmp_path)
+    assert all(word in message for word in (*names, "ambiguous"))
+
+
+def test_empty_uneven_and_damaged_folders_are_refused(tmp_path, pixels, refused):
+    assert "no numbered images" in refused(open_clip, tmp_path)
+    save_flat(tmp_path, ["1.png"], (64, 48))
+    save_flat(tmp_path, ["2.png"], (5, 4))
+    assert "2.png is 5×4" in refused(open_clip, tmp_path)
+    Image.fromarray(pixels[0]).save(tmp_path / "2.png")
+    (tmp_path / "2.png").write_bytes((tmp_path / "2.png").read_bytes()[:2000])
+    assert "2.png is not a readable image" in refused(open_clip, tmp_path)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tiff", "webp", "avif"])
+@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, -1), (8, 1)])
+def test_exif_orientation(tmp_path, pixels, error, suffix, orientation, turns):
+    exif, path = Image.Exif(), tmp_path / f"a.{suffix}"
+    exif[ExifTags.Base.Orientation] = orientation
+    quality = {} if suffix == "tiff" else {"quality": 98}
+    Image.fromarray(pixels[0]).save(path, exif=exif, **quality)
+    assert error(read_clip(path)[0], np.rot90(pixels[0], turns)) < 5
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff", "pgm"])
+def test_sixteen_bit_grey_is_scaled_not_clipped(tmp_path, suffix):
+    levels = np.arange(256, dtype=np.uint16).reshape(16, 16)
+    Image.fromarray(levels * 257).save(tmp_path / f"a.{suffix}")
+    assert np.array_equal(read_clip(tmp_path / f"a.{suffix}")[0], np.dstack([levels] * 3))
+
+
+@pytest.mark.parametrize(
+    ("mode", "stored", "shown"),
+    [
+        ("L", 77, (77, 77, 77)),
+        ("LA", (77, 0), (255, 255, 255)),
+        ("RGBA", (200, 40, 10, 255), (200, 40, 10)),
+        ("RGBA", (0, 0, 255, 51), (204, 204, 255)),
+        ("CMYK", (0, 255, 255, 0), (255, 0, 0)),
+    ],
+)
+def test_modes_become_the_rgb_that_a_viewer_shows(tmp_path, mode, stored, shown):
+    Image.new(mode, (2, 2), stored).save(tmp_path / "a.tiff")
+    assert tuple(read_clip(tmp_path / "a.tiff")[0, 0, 0]) == shown
+
+
+def test_profiles_are_applied_but_srgb_is_left_exact(tmp_path, pixels, error):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.fromarray(pixels[0]).save(tmp_path / "srgb.png", icc_profile=srgb)
+    assert np.array_equal(read_clip(tmp_path / "srgb.png")[0], pixels[0])
+    # A profile whose red and blue primaries have changed places.
+    swapped = srgb.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
+    swapped = swapped.replace("sRGB".encode("utf-16-be"), "Swap".encode("utf-16-be"))
+    Image.fromarray(pixels[0]).save(tmp_path / "swapped.png", icc_profile=swapped)
+    assert error(read_clip(tmp_path / "swapped.png")[0], pixels[0, ..., ::-1]) < 0.5
+
+
+@pytest.mark.parametrize("side", [9_000, 12_000, 60_000])
+def test_huge_image_is_refused_from_its_header(tmp_path, refused, side):
+    save_flat(tmp_path, ["a.png"])
+    data = bytearray((tmp_path / "a.png").read_bytes())
+    data[16:24] = struct.pack(">II", side, side)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    (tmp_path / "a.png").write_bytes(data)
+    assert "over the limit" in refused(open_clip, tmp_path / "a.png")
+
+
+def test_animations_are_never_read_as_their_first_frame(tmp_path, pixels, refused):
+    first, *rest = (Image.fromarray(frame) for frame in pixels[:3])
+    for name in ("a.gif", "a.webp"):
+        first.save(tmp_path / name, save_all=True, append_images=rest, duration=100)
+    assert len(read_clip(tmp_path / "a.gif")) == 3
+    assert "several pictures" in refused(open_clip, tmp_path / "a.webp")

@@ -36,6 +36,7 @@ class Sound:
         ]
         self.origin = min([video_start, *starts])
         """The time in the source, in seconds, that becomes zero."""
+        self._tracks = {track.index: track for track in tracks}
         self._copies: dict[int, AudioStream] = {}
         self._encoders: dict[int, AudioStream] = {}
         for track in tracks:
@@ -61,7 +62,10 @@ class Sound:
             self._next = next(self._packets, None)
 
     def flush(self) -> None:
-        for encoder in self._encoders.values():
+        for index, encoder in self._encoders.items():
+            # Some decoders, such as WMA's, hold back their last samples.
+            for frame in self._tracks[index].decode(None):
+                self._output.mux(encoder.encode(frame))
             self._output.mux(encoder.encode(None))
 
     def _add_aac(self, track: AudioStream) -> AudioStream:

@@ -143,6 +143,11 @@ def test_sound_that_starts_apart_stays_apart(studio, offset):
     assert np.array_equal(studio.samples(output), studio.samples(source))
 
 
+def test_transcoded_sound_keeps_its_end(studio):
+    source = studio.with_tone("a.mkv", "-c:a wmav2")
+    assert len(studio.samples(rewrite(source, "b.mp4"))) >= len(studio.samples(source))
+
+
 def test_sound_is_cut_with_the_frames(studio):
     output = rewrite(studio.with_tone("a.mp4"), "b.mp4", frames=6)
     assert len(studio.samples(output)) == pytest.approx(12_000, abs=1024)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
 
 from uvcg.editors.diffusion.ddim import Schedule
@@ -77,7 +78,9 @@ def guide(negative: Tensor, positive: Tensor, scale: float) -> Tensor:
 def load_denoiser(model: str, dtype: torch.dtype) -> Denoiser:
     from diffusers import DDIMScheduler, UNet2DConditionModel
     from transformers import CLIPTextModel, CLIPTokenizer
+    from transformers.utils import logging
 
+    logging.disable_progress_bar()
     folder = pipeline_checkpoint(model).fetch()
     scheduler = DDIMScheduler.from_config(scheduler_config(model))
     return Denoiser(
@@ -93,9 +96,12 @@ def load_denoiser(model: str, dtype: torch.dtype) -> Denoiser:
 
 
 def _load_network(kind: Any, folder: Path, dtype: torch.dtype) -> Any:
-    network, report = kind.from_pretrained(
-        folder, dtype=dtype, use_safetensors=True, output_loading_info=True
-    )
+    try:
+        network, report = kind.from_pretrained(
+            folder, dtype=dtype, use_safetensors=True, output_loading_info=True
+        )
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{folder} cannot be read: download it again") from error
     # Both libraries only warn about missing weights, and leave those layers random or empty.
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{folder} lacks weights such as {missing[0]}: download it again")

@@ -1,6 +1,7 @@
 """Stable Diffusion pipelines with random weights, small enough to run in a test."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -111,3 +112,25 @@ def _save_tokenizer(folder, pad):
 def _save_json(path, /, **content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(content))
+
+
+@cache
+def stock_pipeline(name, model):
+    """One of diffusers' own pipelines, as an independent reference. SD ones sample by DDIM."""
+    import diffusers
+
+    pipeline = getattr(diffusers, name).from_pretrained(model)
+    if "Pix2Pix" not in name:
+        pipeline.scheduler = diffusers.DDIMScheduler.from_config(pipeline.scheduler.config)
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline
+
+
+def assert_near(actual, expected):
+    """Equal to float32's rounding, which guidance and a random U-Net's large latents magnify."""
+    assert actual.shape == expected.shape
+    assert (actual - expected).abs().max() <= 2e-5 * expected.abs().max()
+
+
+def assert_far(actual, other):
+    assert (actual - other).abs().max() > 1e-3 * other.abs().max()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from uvcg.harness.records import Record
@@ -72,19 +72,19 @@ class Comparison:
 
 def compare_results(old: Results, new: Results, tolerances: Tolerances) -> Comparison:
     pairs, added = match_cells(old.records, new.records)
-    settings = {setting_of(record) for record in old.records}
+    # Suites are judged apart, so that a large workload's time cannot hide a small one's slowdown.
+    groups = grouped(pairs, lambda pair: (pair[0].suite, protector_of(pair[0])))
+    several_suites = len({suite for suite, _ in groups}) > 1
     findings = [
-        finding
-        for group in grouped(pairs, lambda pair: protector_of(pair[0])).values()
-        for finding in _judge_protector(group, tolerances, name_settings=len(settings) > 1)
+        replace(finding, protector=f"{suite}: {finding.protector}") if several_suites else finding
+        for suite, protector in sorted(groups)
+        for finding in _judge_protector(groups[suite, protector], tolerances)
     ]
     findings += _lost("FAILED", [(r, r.reason or "") for r in added if r.status == "failed"])
-    return Comparison(sorted(findings, key=lambda finding: finding.protector))
+    return Comparison(findings)
 
 
-def _judge_protector(
-    pairs: list[Pair], tolerances: Tolerances, name_settings: bool
-) -> Iterator[Finding]:
+def _judge_protector(pairs: list[Pair], tolerances: Tolerances) -> Iterator[Finding]:
     worked = [(old, new) for old, new in pairs if old.status == "ok"]
     yield from _lost("MISSING", [(old, "no new record") for old, new in worked if new is None])
     unfinished = [new for _, new in worked if new and new.status != "ok"]
@@ -96,11 +96,12 @@ def _judge_protector(
     name = before.in_full if before == after else f"{before.in_full} → {after.in_full}"
     for gate in cost_gates(tolerances):
         yield from _judge(name, gate, matched)
+    settings = grouped(matched, lambda pair: setting_of(pair[0]))
     strength = [
         finding
-        for setting, group in grouped(matched, lambda pair: setting_of(pair[0])).items()
+        for setting, group in settings.items()
         for gate in strength_gates([old for old, _ in group], tolerances)
-        for finding in _judge(name, gate, group, name_setting(setting) if name_settings else "")
+        for finding in _judge(name, gate, group, name_setting(setting) if len(settings) > 1 else "")
     ]
     yield from strength
     if any(map(_does_less, matched)) and not any(finding.compared for finding in strength):

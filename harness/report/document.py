@@ -15,6 +15,8 @@ from uvcg.harness.report.tables import Cell, Column, Section, Table, counted, la
 
 NAMED_CELLS = 3
 """How many of the cells that share a reason are named. leaderboard.json lists them all."""
+MAX_DETAILED_ENTRIES = 500
+"""A larger sweep gets its rankings alone. Nobody reads the rest except from the CSV or JSON."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,9 @@ class Document:
         return self.boards + self.others
 
 
-def build_document(results: Results, leaderboard: Leaderboard) -> Document:
+def build_document(
+    results: Results, leaderboard: Leaderboard, max_boards: int | None = None
+) -> Document:
     others: dict[str, Iterable[Table]] = {
         "Budget": budget_tables(results.records),
         "Worst case after sharing": worst_case_tables(leaderboard),
@@ -40,10 +44,12 @@ def build_document(results: Results, leaderboard: Leaderboard) -> Document:
     }
     sections = [Section(title, list(tables)) for title, tables in others.items()]
     suites = ", ".join(sorted({record.suite for record in results.records}))
+    detailed = sum(len(board.standings) for board in leaderboard.boards) <= MAX_DETAILED_ENTRIES
+    pointer = "" if detailed else " Other scores and paired differences are in leaderboard.json."
     return Document(
         title=f"Leaderboard: {suites}",
-        summary=_summary(results),
-        boards=[board_section(board) for board in leaderboard.boards],
+        summary=_summary(results) + pointer,
+        boards=[board_section(board, detailed) for board in leaderboard.boards[:max_boards]],
         others=[section for section in sections if section.tables],
     )
 

@@ -27,6 +27,7 @@ _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
+    "axes.axisbelow": True,
     "grid.color": "#e6e6e6",
 }
 
@@ -39,7 +40,9 @@ def house_style() -> Iterator[None]:
 
 
 def wrap(text: str, width: int, lines: int) -> str:
-    return textwrap.fill(plain(text), width, max_lines=lines, placeholder="…")
+    return textwrap.fill(
+        plain(text), width, max_lines=lines, placeholder="…", break_on_hyphens=False
+    )
 
 
 def draw_plots(plots: Sequence[Plot]) -> list[bytes]:
@@ -54,7 +57,9 @@ def _draw(plot: Plot, looks: dict[str, int]) -> bytes:
     shown = plot.series[:MAX_SERIES]
     hidden = len(plot.series) - len(shown)
     # Margins are fixed, in inches, because automatic layout draws everything twice.
-    legend_height = 0.3 * ((len(shown) + 1) // 2) + 0.2 * bool(hidden)
+    names = [wrap(series.name, 36, 2) for series in shown]
+    row_height = 0.3 if any("\n" in name for name in names) else 0.18
+    legend_height = row_height * ((len(shown) + 1) // 2) + 0.2 * bool(hidden)
     bottom = legend_height + (0.9 if plot.ticks else 0.6)
     height = bottom + 3.0
     figure = Figure(figsize=(5.6, height))
@@ -73,7 +78,7 @@ def _draw(plot: Plot, looks: dict[str, int]) -> bytes:
     _dress(axes, plot)
     figure.legend(
         lines,
-        [wrap(series.name, 36, 2) for series in shown],
+        names,
         loc="upper center",
         bbox_to_anchor=(0.5, (legend_height + 0.1) / height),
         ncols=2,

@@ -1,11 +1,11 @@
 """What makes two records the same cell or the same entry, and what each part is called."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from pydantic import JsonValue
+from pydantic_core import to_json
 
 from uvcg.harness.records import Hardware, MethodInfo, Record
 
@@ -60,8 +60,10 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 def spell(parameters: Mapping[str, JsonValue]) -> str:
     return ", ".join(
-        f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
-        for key, value in sorted(parameters.items())
+        [
+            f"{key}={value if isinstance(value, str) else to_json(value).decode()}"
+            for key, value in sorted(parameters.items())
+        ]
     )
 
 

@@ -1,6 +1,7 @@
 """Tables for a paper. They need only the booktabs package."""
 
 import re
+from functools import lru_cache
 
 from uvcg.harness.report.document import Document
 from uvcg.harness.report.tables import Cell, Column, Table, plain
@@ -33,6 +34,7 @@ _TRANSLATION = str.maketrans(_SYMBOLS)
 _MINUS = re.compile(r"(?<![\w-])-(?=\d|inf\b)")
 
 
+@lru_cache(maxsize=4096)
 def escape(text: str) -> str:
     return _MINUS.sub("$-$", plain(text).translate(_TRANSLATION))
 
@@ -78,7 +80,7 @@ def _float(table: Table, caption: str, start: int) -> str:
 def _heading(column: Column) -> list[str]:
     """On two lines, with the arrow beside the last word."""
     first, _, last = column.title.rpartition(" ")
-    return [line for line in (first, last + column.heading.removeprefix(column.title)) if line]
+    return [line for line in (first, last + column.arrow) if line]
 
 
 def _cell(cell: Cell, column: Column, wraps: bool) -> str:

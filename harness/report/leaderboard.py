@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 from uvcg.harness.records import Record
 from uvcg.harness.report.entries import (
@@ -76,7 +77,17 @@ def rows(results: Results) -> list[Row]:
     return build_leaderboard(results).rows()
 
 
+_BUILT: WeakKeyDictionary[Results, Leaderboard] = WeakKeyDictionary()
+
+
 def build_leaderboard(results: Results) -> Leaderboard:
+    """Built once for results that are both written and printed."""
+    if results not in _BUILT:
+        _BUILT[results] = _leaderboard(results)
+    return _BUILT[results]
+
+
+def _leaderboard(results: Results) -> Leaderboard:
     measures = Measures(results.records)
     entries = gather_entries(results.records, measures)
     used = {measure for entry in entries for measure in entry.figures}

@@ -4,6 +4,7 @@ Only JSON is parsed, and no link is followed out of a folder.
 """
 
 import os
+import stat
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from uvcg.harness.errors import InputError
 from uvcg.harness.records import FORMAT, Manifest, Record, Role
+from uvcg.harness.report.bulk import collector_paused
 from uvcg.harness.report.identity import cell_of
 from uvcg.harness.report.previews import PREVIEW_NAME
 from uvcg.harness.report.tables import plain
@@ -44,7 +46,7 @@ class SavedRun:
         return max(record.created for record in self.records)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Results:
     records: list[Record]
     """One for each cell."""
@@ -61,6 +63,7 @@ class Results:
         return {role: found[name] for role, name in record.previews.items() if name in found}
 
 
+@collector_paused()
 def load_results(paths: Sequence[Path]) -> Results:
     """Merge result folders and saved benchmark files.
 
@@ -143,7 +146,7 @@ def _read_saved_run(path: Path) -> SavedRun | None:
 
 def _own(path: Path) -> Path:
     """Refuse a link, which could lead anywhere, and a pipe or device, which might never end."""
-    if path.is_symlink() or not (path.is_file() or path.is_dir()):
+    if stat.S_IFMT(path.lstat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
         raise InputError(plain(f"{path} is a link or a special file; put a plain copy there"))
     return path
 

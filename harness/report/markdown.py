@@ -1,6 +1,7 @@
 """Tables as GitHub-flavoured Markdown."""
 
 import re
+from functools import lru_cache
 
 from uvcg.harness.report.document import Document
 from uvcg.harness.report.tables import Cell, Table, plain
@@ -8,13 +9,16 @@ from uvcg.harness.report.tables import Cell, Table, plain
 # Besides inline markup: what would start a block, and what would turn an address into a link.
 _MARKUP = re.compile(
     r"[\\`*|~$]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])|\[(?![-+\d])"
-    r"|^[-+#=](?![\d.])|(?<=^\d)[.)](?= )|:(?=//)|(?<=www)\.|(?<=\w)@(?=[^\W\d])"
+    r"|^[-+#=](?![\d.])|:(?=//)|(?<=www)\.|(?<=\w)@(?=[^\W\d])"
 )
+_LIST_NUMBER = re.compile(r"^(\d+)([.)] )")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
+@lru_cache(maxsize=4096)
 def escape(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", plain(text).strip()).translate(_ENTITIES)
+    inert = _MARKUP.sub(r"\\\g<0>", plain(text).strip())
+    return _LIST_NUMBER.sub(r"\1\\\2", inert).translate(_ENTITIES)
 
 
 def markdown_document(document: Document) -> str:

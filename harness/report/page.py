@@ -15,6 +15,7 @@ from uvcg.harness.report.document import Document
 from uvcg.harness.report.identity import name_cell, protector_of
 from uvcg.harness.report.leaderboard import Leaderboard
 from uvcg.harness.report.load import Results
+from uvcg.harness.report.plots import PLOTS_OF_A_KIND
 from uvcg.harness.report.previews import frame_count, role_names
 from uvcg.harness.report.tables import plain
 
@@ -55,7 +56,12 @@ def index_page(
                 clips[record.clip.name, record.clip.sha256].append(_choice(record, strips))
     players = [{"name": name, "choices": choices} for (name, _), choices in sorted(clips.items())]
     return render(
-        "index.html", document=document, plots=plots, players=players, strips=_strips(numbers, out)
+        "index.html",
+        document=document,
+        plots=plots,
+        plots_of_a_kind=PLOTS_OF_A_KIND,
+        players=players,
+        strips=_strips(numbers, out),
     )
 
 

@@ -3,19 +3,18 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 
 from uvcg.harness.records import MethodInfo
 from uvcg.harness.report import budget
-from uvcg.harness.report.crossings import across, any_countermeasure
-from uvcg.harness.report.entries import Entry, comparable_means
+from uvcg.harness.report.crossings import LOSSLESS, across, any_countermeasure
+from uvcg.harness.report.entries import Entry, common_ground, comparable_means
 from uvcg.harness.report.identity import Choice, grouped, name_editor, spell
 from uvcg.harness.report.leaderboard import Leaderboard
 from uvcg.harness.report.load import SavedRun
-from uvcg.harness.report.measures import SECONDS, Measure, visibility_measure
+from uvcg.harness.report.measures import EVALUATIONS, SECONDS, Measure, visibility_measure
 from uvcg.harness.report.tables import GIGABYTE, Column
 
-KINDS = ("visibility", "time", "crf", "history-time", "history-memory")
+KINDS = ("visibility", "time", "evaluations", "crf", "history-time", "history-memory")
 PLOTS_OF_A_KIND = 4
 """Drawing takes longer than all the tables, and a sweep can have hundreds of settings."""
 
@@ -52,14 +51,23 @@ def _series(points: Iterable[tuple[str, Entry, Point]]) -> list[Series]:
     """Infinite PSNR has no place on an axis."""
     finite = [item for item in points if all(map(math.isfinite, item[2]))]
     return [
-        Series(name, [point for *_, point in members], dashed=members[0][1].is_control)
+        Series(name, sorted(point for *_, point in members), dashed=members[0][1].is_control)
         for name, members in grouped(finite, lambda item: item[0]).items()
     ]
 
 
-def _names(entries: Sequence[Entry]) -> dict[Choice, str]:
+def _names(entries: Sequence[Entry], ignoring: str = "") -> dict[Choice, str]:
     several = len({entry.protector.model for entry in entries} - {""}) > 1
-    return {e.protector: e.protector.in_full if several else str(e.protector) for e in entries}
+    names = {}
+    for entry in entries:
+        choice = _apart_from(ignoring, entry.records[0].protector)
+        model = entry.protector.model if several else ""
+        names[entry.protector] = choice._replace(model=model).in_full
+    return names
+
+
+def _apart_from(parameter: str, method: MethodInfo) -> Choice:
+    return Choice(method.name, spell({k: v for k, v in method.overrides.items() if k != parameter}))
 
 
 def _axis(prefix: str, measure: Measure) -> str:
@@ -68,31 +76,45 @@ def _axis(prefix: str, measure: Measure) -> str:
 
 def _trade_offs(leaderboard: Leaderboard) -> Iterator[Plot]:
     sweeps = across(leaderboard, lambda setting: setting._replace(epsilon=0))
-    lossless_first = sorted(sweeps, key=lambda sweep: sweep[0].countermeasure.name != "none")
-    for setting, entries, effect in islice(lossless_first, PLOTS_OF_A_KIND):
+    lossless_first = sorted(sweeps, key=lambda sweep: sweep[0].countermeasure != LOSSLESS)
+    for setting, entries, effect in lossless_first[:PLOTS_OF_A_KIND]:
         where = f"{name_editor(setting.editor)}, countermeasure {setting.countermeasure}"
+        names, swept = _names(entries), ""
         if len({entry.setting.epsilon for entry in entries}) > 1:
-            where += "; lines join each protector's values of ε"
+            swept = "ε"
+        elif len(set((stepless := _names(entries, ignoring="steps")).values())) < len(names):
+            names, swept = stepless, "steps"
+        if swept:
+            where += f". Lines join a protector's values of {swept}"
         present = [m for m in leaderboard.measures if any(m in e.figures for e in entries)]
-        if visible := visibility_measure(present):
-            series = _effect_against(visible, effect, entries)
-            caption, x_label = f"Effect against visibility: {where}", _axis("Visibility", visible)
-            yield Plot("visibility", caption, x_label, _axis("Effect", effect), series)
-        for seconds in (measure for measure in present if measure.source == SECONDS):
-            alone = [entry for entry in entries if not entry.shared_device]
-            series = _effect_against(seconds, effect, alone) if alone else []
-            caption = f"Effect against time on {seconds.origin}: {where}"
-            x_label = "Seconds to protect a clip ↓"
-            yield Plot("time", caption, x_label, _axis("Effect", effect), series, log_x=True)
+        for kind, x_label, measure in _abscissas(present, swept):
+            fair = [e for e in entries if not (kind == "time" and e.shared_device)]
+            series = _effect_against(measure, effect, fair, names) if fair else []
+            on = f" on {measure.origin}" if kind == "time" else ""
+            caption = f"Effect against {kind}{on}: {where}."
+            y_label = _axis("Effect", effect)
+            yield Plot(kind, caption, x_label, y_label, series, log_x=kind != "visibility")
 
 
-def _effect_against(other: Measure, effect: Measure, entries: list[Entry]) -> list[Series]:
-    means, names = comparable_means(entries, effect), _names(entries)
-    trials = frozenset.intersection(*(entry.trials(effect) for entry in means)) if means else ()
+def _abscissas(measures: list[Measure], swept: str) -> Iterator[tuple[str, str, Measure]]:
+    if visible := visibility_measure(measures):
+        yield "visibility", _axis("Visibility", visible), visible
+    for measure in measures:
+        if measure.source == SECONDS:
+            yield "time", "Seconds to protect a clip ↓", measure
+        elif measure.source == EVALUATIONS and swept == "steps":
+            yield "evaluations", "Gradient evaluations for a clip ↓", measure
+
+
+def _effect_against(
+    other: Measure, effect: Measure, entries: list[Entry], names: dict[Choice, str]
+) -> list[Series]:
+    trials, members = common_ground(entries, effect)
+    means = [(e, e.mean(other, trials), e.mean(effect, trials)) for e in entries if e in members]
     return _series(
-        (names[entry.protector], entry, (across_mean.value, mean.value))
-        for entry, mean in means.items()
-        if (across_mean := entry.mean(other, trials)) and across_mean.clips == mean.clips
+        (names[entry.protector], entry, (x.value, y.value))
+        for entry, x, y in means
+        if x and y and x.clips == y.clips
     )
 
 
@@ -100,22 +122,22 @@ def _crf(countermeasure: MethodInfo) -> tuple[str, float] | None:
     """The codec or chain apart from its CRF, and that CRF."""
     for key, value in countermeasure.parameters.items():
         if key.rpartition(".")[2] == "crf" and isinstance(value, int | float):
-            others = {name: v for name, v in countermeasure.overrides.items() if name != key}
-            return str(Choice(countermeasure.name, spell(others))), value
+            return str(_apart_from(key, countermeasure)), value
     return None
 
 
 def _against_crf(leaderboard: Leaderboard) -> Iterator[Plot]:
     for setting, entries, effect in across(leaderboard, any_countermeasure):
-        coded = {e: crf for e in entries if (crf := _crf(e.records[0].countermeasure))}
-        for codec, members in grouped(coded, lambda entry, of=coded: of[entry][0]).items():
-            if len({coded[entry][1] for entry in members}) < 2:
-                continue
-            means, names = comparable_means(members, effect), _names(members)
-            ordered = sorted((coded[e][1], index, e) for index, e in enumerate(means))
-            series = _series((names[e.protector], e, (x, means[e].value)) for x, _, e in ordered)
-            caption = f"Effect against CRF: {name_editor(setting.editor)}, ε {setting.epsilon}"
-            yield Plot("crf", caption, f"CRF of {codec}", _axis("Effect", effect), series)
+        coded = [
+            (entry, *crf) for entry in entries if (crf := _crf(entry.records[0].countermeasure))
+        ]
+        for codec, members in grouped(coded, lambda member: member[1]).items():
+            crfs = {entry: crf for entry, _, crf in members}
+            if len(set(crfs.values())) > 1:
+                means, names = comparable_means(list(crfs), effect), _names(entries)
+                series = _series((names[e.protector], e, (crfs[e], means[e].value)) for e in means)
+                caption = f"Effect against CRF: {name_editor(setting.editor)}, ε {setting.epsilon}."
+                yield Plot("crf", caption, f"CRF of {codec}", _axis("Effect", effect), series)
 
 
 def _history(history: Sequence[SavedRun]) -> Iterator[Plot]:

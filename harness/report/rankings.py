@@ -33,12 +33,14 @@ COST_TITLES = {
 }
 
 
-def board_section(board: Board) -> Section:
-    return Section(
-        title=name_setting(board.setting),
-        lead=describe_workload(board),
-        tables=[table for table in (_ranking(board), _scores(board)) if table],
-        more=[table for table in (_visibility(board), _paired(board)) if table],
+def board_section(board: Board, detailed: bool) -> Section:
+    section = Section(name_setting(board.setting), [_ranking(board)], describe_workload(board))
+    if not detailed:
+        return section
+    return replace(
+        section,
+        tables=[*section.tables, *filter(None, [_scores(board)])],
+        more=[*filter(None, [_visibility(board), _paired(board)])],
     )
 
 
@@ -68,7 +70,7 @@ def _ranking(board: Board) -> Table:
     fields += [_cost(measure) for measure in costs]
     if not costs:
         fields.append((Column("Cost"), lambda s: Cell("unknown") if s.means else BLANK))
-    rank: Field = Column("#"), lambda s: Cell(str(s.rank), s.rank) if s.rank else BLANK
+    rank: Field = Column("Rank"), lambda s: Cell(str(s.rank), s.rank) if s.rank else BLANK
     return _table("Ranking", board, fields, ranking_notes(board), rank)
 
 
@@ -129,9 +131,10 @@ def _coverage(standing: Standing, board: Board) -> Cell:
 
 
 def _effect(standing: Standing, measure: Measure) -> Cell:
-    cell = _mean_cell(standing, measure)
+    if (cell := _mean_cell(standing, measure)) is BLANK:
+        return BLANK
     detail = f"{bracket(standing.interval)} {cell.detail}".strip()
-    return replace(cell, detail=detail, strong=standing.rank == 1)
+    return cell._replace(detail=detail, strong=standing.rank == 1)
 
 
 def _mean_cell(standing: Standing, measure: Measure) -> Cell:
@@ -156,11 +159,11 @@ def _cost(measure: Measure) -> Field:
             unmeasured = entry.finished and not any(m.aspect == "cost" for m in standing.means)
             return Cell("unknown") if unmeasured and entry.protector.name != SECOND_SEED else BLANK
         if measure.source == kinds.MEMORY:
-            return replace(found, text=f"{found.value / GIGABYTE:.2f}")
+            return found._replace(text=f"{found.value / GIGABYTE:.2f}")
         if measure.source == kinds.EVALUATIONS:
-            return replace(found, text=f"{found.value:,.0f}")
+            return found._replace(text=f"{found.value:,.0f}")
         text = f"{found.value:,.{2 if found.value < 10 else 1}f}"
-        return replace(found, text=text + "†" * entry.shared_device)
+        return found._replace(text=text + "†" * entry.shared_device)
 
     return Column(COST_TITLES[measure.source] + measure.tag, better="lower"), cell
 
@@ -189,6 +192,6 @@ def _difference(board: Board, name: str) -> Field:
         if ambiguous:
             detail += f"; against {other.protector.in_full}"
         gain = number(difference.mean, detail, signed=True)
-        return replace(gain, text=f"{gain.text} {bracket(difference.interval)}".strip())
+        return gain._replace(text=f"{gain.text} {bracket(difference.interval)}".strip())
 
     return Column(f"Against {name}", better="higher"), cell

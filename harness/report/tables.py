@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 GIGABYTE = 10**9
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]+")
@@ -20,12 +20,15 @@ class Column:
     better: Literal["higher", "lower"] | None = None
 
     @property
+    def arrow(self) -> str:
+        return {"higher": " ↑", "lower": " ↓", None: ""}[self.better]
+
+    @property
     def heading(self) -> str:
-        return self.title + {"higher": " ↑", "lower": " ↓", None: ""}[self.better]
+        return self.title + self.arrow
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(NamedTuple):
     text: str
     value: float | None = None
     """What it sorts by."""
@@ -47,7 +50,7 @@ class Table:
     """How many leading columns identify a row."""
 
     def without_blank_columns(self) -> "Table":
-        used = [i for i in range(len(self.columns)) if any(row[i] != BLANK for row in self.rows)]
+        used = [i for i in range(len(self.columns)) if any(r[i] is not BLANK for r in self.rows)]
         return self._select(used, keys=sum(index < self.keys for index in used))
 
     def split(self, widths: Sequence[int], limit: int) -> Iterator["Table"]:
@@ -81,7 +84,7 @@ def label(title: str) -> Column:
 
 def plain(text: str) -> str:
     """On one line, and with nothing that steers a terminal or reverses the reading order."""
-    return _UNPRINTABLE.sub(" ", text)
+    return text if text.isprintable() else _UNPRINTABLE.sub(" ", text)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

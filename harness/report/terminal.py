@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from uvcg.harness.report.bulk import collector_paused
 from uvcg.harness.report.document import build_document
 from uvcg.harness.report.leaderboard import build_leaderboard
 from uvcg.harness.report.load import Results
@@ -19,15 +20,17 @@ MAX_COLUMN_WIDTH = 28
 GAP = 2
 
 
+@collector_paused()
 def print_leaderboard(results: Results, console: Console) -> None:
     """Print the rankings. A screen holds less than the files do, and says what it left out."""
-    document = build_document(results, build_leaderboard(results))
+    leaderboard = build_leaderboard(results)
+    document = build_document(results, leaderboard, MAX_BOARDS)
     console.print(Text(plain(document.title), "bold"))
     console.print(Text(plain(document.summary)))
-    for section in document.boards[:MAX_BOARDS]:
+    for section in document.boards:
         brief = replace(section, tables=section.tables[:1])
         _print_section(section if len(document.boards) == 1 else brief, console)
-    _print_omission(len(document.boards) - MAX_BOARDS, "more ranking", console)
+    _print_omission(len(leaderboard.boards) - MAX_BOARDS, "more ranking", console)
     for section in document.others:
         _print_section(section, console)
 
@@ -54,7 +57,7 @@ def print_table(table: Table, console: Console) -> None:
         grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
         for column, width in zip(part.columns, _widths(part), strict=True):
             grid.add_column(
-                Text(plain(column.heading).replace(" ↑", "\xa0↑").replace(" ↓", "\xa0↓")),
+                Text(plain(column.heading)),
                 justify="right" if column.numeric else "left",
                 overflow="fold",
                 width=width if column.numeric else None,
@@ -78,7 +81,7 @@ def _widths(table: Table) -> list[int]:
     widths = []
     for index, column in enumerate(table.columns):
         words = plain(column.title).split() or [""]
-        words[-1] += column.heading.removeprefix(column.title)
+        words[-1] += column.arrow
         cells = [text for row in table.rows for text in (row[index].text, row[index].detail)]
         widths.append(min(max(map(cell_len, words + cells)), MAX_COLUMN_WIDTH))
     return widths

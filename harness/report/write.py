@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from uvcg.harness.files import write_atomically
+from uvcg.harness.report.bulk import collector_paused
 from uvcg.harness.report.document import build_document
 from uvcg.harness.report.drawing import draw_plots
 from uvcg.harness.report.exports import leaderboard_csv, leaderboard_json
@@ -17,6 +18,7 @@ from uvcg.harness.report.page import data_url, index_page
 from uvcg.harness.report.plots import KINDS, Plot, plan_plots
 
 
+@collector_paused()
 def write_reports(results: Results, out: Path) -> None:
     """Write the leaderboard in each format, its plots, the frame grid and index.html."""
     leaderboard = build_leaderboard(results)

@@ -1,0 +1,160 @@
+import csv
+import json
+import math
+import re
+from io import StringIO
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from PIL import Image
+from rich.console import Console
+
+from support.records import make_record, method, write_folder, write_saved_run
+from uvcg.harness.cli.reporting import report
+from uvcg.harness.errors import InputError
+from uvcg.harness.report import latex, markdown
+from uvcg.harness.report.leaderboard import rows
+from uvcg.harness.report.load import Results, load_results
+from uvcg.harness.report.terminal import print_leaderboard
+from uvcg.harness.report.write import write_reports
+
+AWKWARD = r"=$\x{$ <b>|[/red]&%"
+
+
+def printed(results, width):
+    console = Console(file=StringIO(), width=width)
+    print_leaderboard(results, console)
+    return console.file.getvalue()
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    records = [
+        make_record(AWKWARD, effect=1 / 3),
+        make_record("none", scores={"lpips-vgg": 0, "psnr": math.inf, "psnr-visibility": math.inf}),
+        make_record("uvcg", status="skipped", reason="\x1b[2J[bold]two\nlines"),
+    ]
+    folder = write_folder(tmp_path_factory.mktemp("run"), records)
+    write_reports(load_results([folder]), folder)
+    return folder
+
+
+def test_csv_has_full_precision_and_no_formulas(written):
+    with (written / "leaderboard.csv").open(encoding="utf-8") as file:
+        first, unprotected, skipped = csv.DictReader(file)
+    assert list(first) == list(rows(load_results([written]))[0])
+    assert (first["protector"], float(first["lpips-vgg"])) == (f"'{AWKWARD}", 1 / 3)
+    assert unprotected["psnr-visibility"] == "inf"
+    assert (skipped["lpips-vgg"], skipped["cells_skipped"]) == ("", "1")
+
+
+def test_json_is_strict(written):
+    content = json.loads((written / "leaderboard.json").read_bytes(), parse_constant=pytest.fail)
+    assert content["entries"][0]["protector"] == AWKWARD
+    assert content["entries"][1]["psnr"] == "Infinity"
+    assert content["unfinished"][0]["status"] == "skipped"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        AWKWARD,
+        "![1](x)",
+        "[a][b]",
+        "*a* _b_ `c` ~~d~~",
+        "<http://a.b>",
+        "&amp;",
+        "# a",
+        "- a",
+        "12. a",
+    ],
+)
+def test_markdown_renders_text_as_itself(text):
+    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    for source in markdown.escape(text), f"| {markdown.escape(text)} |\n| - |":
+        page = ElementTree.fromstring(parser.render(source))
+        assert {node.tag for node in page.iter()} <= {"p", "table", "thead", "tr", "th"}
+        assert "".join(page.itertext()).strip() == text
+
+
+def test_latex_is_booktabs_with_inert_text(written):
+    source = (written / "leaderboard.tex").read_text("utf-8")
+    assert latex.escape(r"\input{a_b} 5% #1") == r"\textbackslash{}input\{a\_b\} 5\% \#1"
+    assert latex.escape(AWKWARD) in source
+    assert all(
+        part in source for part in (r"\toprule", r"lpips-vgg $\uparrow$", r"psnr $\downarrow$")
+    )
+    assert source.isascii()
+    bare = re.sub(r"\\[{}]", "", source)
+    assert bare.count("{") == bare.count("}")
+
+
+def test_plots_keep_names_as_text(written):
+    for kind in "visibility", "time":
+        assert AWKWARD in ElementTree.parse(written / f"plot-{kind}-1.svg").getroot().itertext()
+
+
+def test_the_terminal_shows_markup_and_obeys_no_escapes(written):
+    text = printed(load_results([written]), 100)
+    assert AWKWARD in text
+    assert "[bold]two lines" in text
+    assert "\x1b" not in text
+
+
+@pytest.mark.parametrize("width", [80, 100])
+def test_the_terminal_cuts_no_figure_short(width):
+    names = ["noise", "sign-noise", method("photoguard-encoder", steps=25), "uvcg"]
+    records = [
+        make_record(name, str(c), 0.111 * i) for i, name in enumerate(names) for c in range(6)
+    ]
+    text = printed(Results(records), width)
+    assert max(map(len, text.splitlines())) <= width
+    for whole in "photoguard-encoder", "[0.333, 0.333]", "+0.222", "28.00", "10.0", "400", "3.00":
+        assert whole in text
+
+
+def test_a_run_that_only_failed_is_still_reported(tmp_path):
+    (tmp_path / "plot-time-1.svg").touch()
+    write_reports(Results([make_record(status="failed", reason="no memory")]), tmp_path)
+    for name in "index.html", "leaderboard.md", "leaderboard.tex", "leaderboard.json":
+        assert "no memory" in (tmp_path / name).read_text("utf-8")
+    assert not list(tmp_path.glob("*.svg"))
+
+
+def test_a_huge_sweep_keeps_every_entry():
+    records = [make_record(method("uvcg", steps=steps)) for steps in range(501)]
+    assert len(rows(Results(records))) == 501
+    assert "461 more rows" in printed(Results(records), 100)
+
+
+def test_the_frame_grid_shows_the_edits_and_survives_a_damaged_preview(run_with_previews):
+    folder = run_with_previews({"uvcg": 0.5, "noise": 0.1}, cost=None)
+    results = load_results([folder])
+    noise = next(record for record in results.records if record.protector.name == "noise")
+    results.previews(noise)["protected_edit"].write_bytes(b"not an image")
+    write_reports(results, folder)
+    with Image.open(folder / "frames.png") as grid:
+        colours = {colour for _, colour in grid.convert("RGB").getcolors(10**6)}
+    assert {(0, 50, 0), (70, 50, 0), (70, 0, 0)} <= colours
+    assert (70, 10, 0) not in colours
+
+
+def test_history_is_plotted_against_the_budget(tmp_path, capsys):
+    for number in 1, 2:
+        record = make_record(editor=None, scores={}, created=f"2025-01-0{number}T00:00:00Z")
+        write_saved_run(tmp_path / "Linux" / f"000{number}_run.json", [record])
+    report([tmp_path])
+    assert "0002_run" in capsys.readouterr().out
+    for kind, line in ("time", "budget: 2,100 s"), ("memory", "budget: 17 GB"):
+        labels = set(
+            ElementTree.parse(tmp_path / f"plot-history-{kind}-1.svg").getroot().itertext()
+        )
+        assert {line, "0001_run", "0002_run"} <= labels
+
+
+def test_report_needs_somewhere_to_write(written):
+    with pytest.raises(InputError, match="--out"):
+        report([written, written])
+    with pytest.raises(InputError, match="cannot write"):
+        report([written], out=written / "manifest.json")

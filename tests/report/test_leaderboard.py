@@ -1,0 +1,189 @@
+import math
+
+import pytest
+
+from support.records import GPU, make_cost, make_record, method, metric
+from uvcg.harness.records import Manifest, ReportedTable, Verdict
+from uvcg.harness.report.document import build_document
+from uvcg.harness.report.leaderboard import build_leaderboard, rows
+from uvcg.harness.report.load import Results
+from uvcg.harness.report.markdown import markdown_document
+from uvcg.harness.report.plots import plan_plots
+
+
+def entries(records):
+    return {row["protector"]: row for row in rows(Results(records))}
+
+
+def document(records, *manifests):
+    results = Results(records, list(manifests), attempted=frozenset(r.id for r in records))
+    return build_document(results, build_leaderboard(results))
+
+
+def words(records, *manifests):
+    return markdown_document(document(records, *manifests))
+
+
+def table(records, section):
+    """The section's first table, as a dictionary of cells for each row."""
+    found = next(s for s in document(records).sections if s.title.startswith(section)).tables[0]
+    return [dict(zip([c.title for c in found.columns], row, strict=True)) for row in found.rows]
+
+
+def plots(records):
+    planned = plan_plots(build_leaderboard(Results(records)), [])
+    return {plot.kind: {s.name: s.points for s in plot.series} for plot in planned}
+
+
+def test_ranking_and_gains():
+    effects = {"noise": 0.1, "uvcg": 0.5, "sign-noise": 0.2, "mine": 0.5, "second-seed": 0.9}
+    found = entries([make_record(name, effect=effect) for name, effect in effects.items()])
+    ranks = {name: row["rank"] for name, row in found.items()}
+    assert ranks == {"second-seed": None, "mine": 1, "uvcg": 1, "sign-noise": 3, "noise": 4}
+    assert found["mine"]["gain_over_noise"] == pytest.approx(0.4)
+    assert found["mine"]["gain_over_sign-noise"] == pytest.approx(0.3)
+    assert found["mine"]["against_uvcg"] == "too few clips"
+    assert found["mine"]["effect_low"] is None
+    columns = ["protector", "countermeasure", "editor", "surrogate", "victim", "parameters"]
+    assert list(found["mine"])[:6] == columns
+
+
+def test_prompts_and_seeds_are_averaged_within_a_clip_first():
+    records = [make_record(clip="a", effect=0.1, editor="sdedit", prompt=p) for p in "xyz"]
+    records += [make_record(clip="a", effect=0.3, editor="sdedit", prompt=p, seed=1) for p in "xyz"]
+    records.append(make_record(clip="b", effect=0.6, editor="sdedit", prompt="x"))
+    row = entries(records)["uvcg"]
+    assert (row["lpips-vgg"], row["clips"], row["against_noise"]) == (pytest.approx(0.4), 2, None)
+
+
+def test_failing_on_the_hard_clip_is_no_way_to_win():
+    records = [make_record("uvcg", clip, e) for clip, e in {"a": 0.5, "b": 0.5, "c": 0.0}.items()]
+    records += [make_record("mine", clip, 0.4) for clip in "ab"]
+    records.append(make_record("mine", "c", status="failed", reason="out of memory"))
+    found = entries(records)
+    assert [(row["rank"], row["lpips-vgg"]) for row in found.values()] == [(1, 0.5), (2, 0.4)]
+    assert "2/3 (1 failed)" in words(records)
+    assert "on 2 of 3 clips" in words(records)
+    assert "out of memory" in words(records)
+
+
+def test_an_entry_on_other_pixels_is_not_ranked():
+    recut = make_record("mine", effect=0.9)
+    recut = recut.model_copy(update={"clip": recut.clip.model_copy(update={"sha256": "other"})})
+    found = entries([make_record("uvcg", clip) for clip in ("camel", "dog")] + [recut])
+    assert (found["uvcg"]["rank"], found["uvcg"]["clips"]) == (1, 2)
+    assert (found["mine"]["rank"], found["mine"]["gain_over_uvcg"]) == (None, None)
+
+
+def test_budgets_and_sizes_are_ranked_apart():
+    records = [make_record(), make_record(epsilon=4), make_record(size=512)]
+    assert [row["rank"] for row in rows(Results(records))] == [1, 1, 1]
+
+
+def test_lower_similarity_ranks_first_and_latent_pull_never_ranks():
+    records = [
+        make_record("uvcg", scores={"latent-pull": 0.9, "psnr": 25}),
+        make_record("none", scores={"latent-pull": 0.0, "psnr": math.inf}),
+        make_record("mine", scores={"latent-pull": 0.1, "psnr": 20}),
+    ]
+    assert list(entries(records)) == ["mine", "uvcg", "none"]
+    assert entries(records)["mine"]["gain_over_uvcg"] == 5
+    alone = [make_record(editor=None, scores={"latent-pull": 0.9})]
+    assert entries(alone)["uvcg"]["rank"] is None
+    assert "Nothing is ranked" in words(alone)
+
+
+def test_close_methods_are_called_inseparable():
+    records = [
+        make_record(name, str(clip), effect + 0.01 * clip + wobble * (-1) ** clip)
+        for name, effect, wobble in [("uvcg", 0.4, 0), ("mine", 0.401, 0.02), ("noise", 0.1, 0)]
+        for clip in range(6)
+    ]
+    row = entries(records)["mine"]
+    assert (row["against_uvcg"], row["against_noise"]) == ("cannot be separated", "stronger")
+    assert row["effect_low"] < row["lpips-vgg"] < row["effect_high"]
+    assert "cannot separate uvcg on sd-vae from: mine" in words(records)
+    assert "3 wins, 3 losses" in words(records)
+
+
+def test_hardware_and_metric_revisions_get_their_own_columns():
+    revised = {"lpips-vgg": metric("lpips-vgg", revision="2")}
+    found = entries(
+        [make_record(), make_record("mine", cost=make_cost(2, hardware=GPU), metrics=revised)]
+    )
+    columns = ["protect_seconds@1", "protect_seconds@2", "lpips-vgg@1", "lpips-vgg@2"]
+    assert [found["uvcg"][column] for column in columns] == [10, None, 0.4, None]
+    assert [found["mine"][column] for column in columns] == [None, 2, None, 0.4]
+    assert (found["uvcg"]["rank"], found["mine"]["rank"]) == (1, None)
+
+
+def test_the_ranking_states_its_workload_and_marks_doubtful_costs():
+    shared = make_record(method("uvcg", steps=25), cost=make_cost(shared_device=True))
+    records = [shared, make_record("imported", effect=0.1, cost=None)]
+    assert [row["Seconds"].text for row in table(records, "reconstruct")] == ["10.0†", "unknown"]
+    assert "1 clip of 8 frames at 96×96, ε 15/255. Steps: uvcg 25." in words(records)
+    assert "GPU" not in words(records)
+    assert " edit" not in words(records)
+
+
+def test_prompted_edits_show_the_drop_in_prompt_consistency():
+    scores = {"lpips-vgg": 0.4, "prompt-consistency": 0.28, "prompt-consistency-drop": 0.04}
+    (row,) = table([make_record(editor="tokenflow", prompt="a cat", scores=scores)], "tokenflow")
+    assert row["Prompt consistency drop"].value == 0.04
+
+
+def test_worst_case_and_crf_plot():
+    effects = {"uvcg": (0.6, 0.3, 0.1), "uvcg-robust": (0.5, 0.45, 0.4)}
+    deliveries = ["none", method("h264", crf=9), method("h264", crf=28)]
+    records = [
+        make_record(name, effect=effect, countermeasure=delivery)
+        for name, row in effects.items()
+        for delivery, effect in zip(deliveries, row, strict=True)
+    ]
+    worst = table(records, "Worst case")
+    assert [(r["Lossless"].value, r["Worst case"].value) for r in worst] == [(0.5, 0.4), (0.6, 0.1)]
+    assert worst[0]["Worst under"].text == "h264 (crf=28)"
+    assert plots(records)["crf"]["uvcg"] == [(9, 0.3), (28, 0.1)]
+
+
+def test_transfer_says_where_the_encoder_is_shared():
+    records = [
+        make_record(effect=0.5 if s == v else 0.2, surrogate=s, victim=v, shares_encoder=s == v)
+        for s in "ab"
+        for v in "ab"
+    ]
+    assert [(r["Victim: a"].value, r["Victim: a"].detail) for r in table(records, "Transfer")] == [
+        (0.5, "same encoder"),
+        (0.2, "other encoder"),
+    ]
+
+
+def test_sweeps_are_joined_in_plots():
+    budgets = [
+        make_record(epsilon=e, scores={"lpips-vgg": e / 10, "psnr-visibility": 40 - e})
+        for e in (4, 8)
+    ]
+    assert plots(budgets)["visibility"] == {"uvcg": [(32, 0.8), (36, 0.4)]}
+    steps = [
+        make_record(method("uvcg", steps=n), cost=make_cost(n, evaluations=8 * n)) for n in (5, 20)
+    ]
+    assert plots(steps)["time"] == {"uvcg": [(5, 0.4), (20, 0.4)]}
+    assert plots(steps)["evaluations"] == {"uvcg": [(40, 0.4), (160, 0.4)]}
+
+
+def test_a_projection_gets_its_own_column_and_no_verdict():
+    limits = {"limit_seconds": 2100, "limit_memory_bytes": 10**9, "within_memory": False}
+    verdict = Verdict(projected_seconds=9000, within_time=None, **limits)
+    (row,) = table([make_record(editor=None, verdict=verdict)], "Budget")
+    assert (row["Measured seconds"].value, row["Projected seconds"].value) == (10, 9000)
+    assert (row["Time"].text, row["Memory"].text) == ("no verdict", "OVER")
+
+
+def test_quoted_figures_and_unrun_cells_are_marked():
+    record = make_record()
+    quoted = ReportedTable(title="Figure 5", columns=["Method", "Seconds"], rows=[["PRIME", 1700]])
+    manifest = Manifest(suite="test", cells=[record.id, "later"], reported=[quoted])
+    text = words([record], manifest, manifest)
+    assert text.count("Figure 5 (paper-reported)") == 1
+    assert "| PRIME | 1,700 |" in text
+    assert "1 cell done, 1 not yet run" in text

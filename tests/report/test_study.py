@@ -1,0 +1,102 @@
+import json
+
+import pytest
+
+from support.records import make_record, write_folder
+from uvcg.harness.cli.reporting import make, tally
+from uvcg.harness.errors import InputError
+from uvcg.harness.report.load import load_results
+from uvcg.harness.report.study import KEY, PAGE, UNPROTECTED, make_study, tally_study
+
+EFFECTS = {"uvcg": 0.5, "sign-noise": 0.1, "none": 0.0}
+
+
+@pytest.fixture
+def results(run_with_previews):
+    folder = run_with_previews(
+        EFFECTS, clips=["camel", "dog", "cows"], editor="sdedit", prompt="gold"
+    )
+    return load_results([folder])
+
+
+def sheet(file, key, rater, ratings):
+    """Answers that give each method's results one rating, and call low ratings a success."""
+    answers = {}
+    for name, item in key.items.items():
+        rating = ratings[item.method.split()[0]]
+        answers[name] = dict.fromkeys(["alignment", "naturalness", "consistency"], rating)
+        answers[name]["succeeded"] = rating < 3
+    file.write_text(json.dumps({"study": key.study, "rater": rater, "answers": answers}))
+    return file
+
+
+def figures(tables):
+    (table,) = tables
+    return {row[0].text: (row[1].value, row[2].value) for row in table.rows}
+
+
+def test_the_page_reveals_no_method(results, tmp_path):
+    key = make_study(results, tmp_path / "study", clips=2, seed=0)
+    assert [file.name for file in (tmp_path / "study" / PAGE).parent.iterdir()] == ["index.html"]
+    text = (tmp_path / "study" / PAGE).read_text("utf-8")
+    secrets = ["uvcg", "noise", UNPROTECTED, *(record.id for record in results.records)]
+    secrets += [file.stem for file in results.preview_files.values()]
+    assert [secret for secret in secrets if secret in text] == []
+    methods = sorted(item.method for item in key.items.values())
+    assert methods == sorted([UNPROTECTED, "sign-noise", "uvcg on sd-vae"] * 2)
+    assert len({item.cell for item in key.items.values()}) == 2
+
+
+def test_the_seed_decides_the_order(results, tmp_path):
+    keys = [make_study(results, tmp_path / str(i), 5, seed) for i, seed in enumerate([0, 0, 1])]
+    first, again, other = ([item.method for item in key.items.values()] for key in keys)
+    assert first == again != other
+
+
+def test_a_rater_fills_in_the_page_and_is_tallied(run_with_previews, page, tmp_path):
+    make([run_with_previews(EFFECTS)], tmp_path / "study")
+    page.goto((tmp_path / "study" / PAGE).as_uri())
+    for form in page.locator("form").all():
+        form.scroll_into_view_if_needed()
+        result = form.locator("canvas").last.element_handle()
+        page.wait_for_function("canvas => canvas.width > 1", arg=result)
+        damage = result.evaluate(
+            "canvas => canvas.getContext('2d').getImageData(0, 0, 1, 1).data[1]"
+        )
+        rating = {0: 5, 10: 4, 50: 1}[damage]
+        for radio in form.locator(
+            f"[value='{rating}'], [value={'yes' if rating == 1 else 'no'}]"
+        ).all():
+            radio.dispatch_event("click")
+    assert page.get_by_role("status").inner_text() == "3 of 3 rated."
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download answers").click()
+    assert figures(tally_study(tmp_path / "study" / KEY, [download.value.path()])) == {
+        UNPROTECTED: (5, 0),
+        "sign-noise": (4, 0),
+        "uvcg on sd-vae": (1, 1),
+    }
+
+
+def test_raters_are_averaged_and_counted_once(results, tmp_path, capsys):
+    key = make_study(results, tmp_path, 5)
+    harsh = sheet(tmp_path / "a.json", key, "a", {"No": 4, "sign-noise": 4, "uvcg": 1})
+    mild = sheet(tmp_path / "b.json", key, "b", {"No": 5, "sign-noise": 4, "uvcg": 4})
+    tally(tmp_path / KEY, [harsh, mild, harsh], markdown=True)
+    assert (
+        "| uvcg on sd-vae | 2.50 | 0.50 | 2.50 | 2.50 | 2.50 | 6 (2 raters) |"
+        in capsys.readouterr().out
+    )
+
+
+def test_bad_input_is_refused(results, tmp_path):
+    key, other = make_study(results, tmp_path, 5), make_study(results, tmp_path / "other", 5)
+    ratings = {"No": 5, "sign-noise": 4, "uvcg": 1}
+    with pytest.raises(InputError, match="another study"):
+        tally_study(tmp_path / KEY, [sheet(tmp_path / "a.json", other, "a", ratings)])
+    with pytest.raises(InputError, match="less than or equal to 5"):
+        tally_study(tmp_path / KEY, [sheet(tmp_path / "a.json", key, "a", ratings | {"No": 6})])
+    with pytest.raises(InputError, match="exists"):
+        make_study(results, tmp_path, 5)
+    with pytest.raises(InputError, match="previews"):
+        make([write_folder(tmp_path / "published", [make_record()])], tmp_path / "new")

@@ -32,8 +32,11 @@ def vmaf_scores(pairs: "Iterable[tuple[VideoFrame, VideoFrame]]") -> list[float]
     with TemporaryDirectory() as folder:
         log = Path(folder) / "vmaf.json"
         _run_filter(pairs, log)
-        # libvmaf writes its log as the graph is freed, and the graph refers to itself.
-        gc.collect()
+        # libvmaf writes its log as the graph is freed, and the graph refers to itself. It is
+        # usually young, and a full collection costs far more than scoring a small clip.
+        for generation in range(3):
+            if not log.exists():
+                gc.collect(generation)
         return [frame["metrics"]["vmaf"] for frame in json.loads(log.read_text())["frames"]]
 
 

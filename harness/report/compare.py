@@ -2,12 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from uvcg.harness.records import Record
 from uvcg.harness.report.gates import Gate, cost_gates, strength_gates
-from uvcg.harness.report.identity import grouped, name_cell, name_setting, protector_of, setting_of
+from uvcg.harness.report.identity import (
+    Choice,
+    grouped,
+    name_cell,
+    name_setting,
+    protector_of,
+    setting_of,
+)
 from uvcg.harness.report.load import Results
 from uvcg.harness.report.matching import Pair, match_cells
 from uvcg.harness.report.statistics import average
@@ -20,7 +28,6 @@ Matched = tuple[Record, Record]
 
 @dataclass(frozen=True)
 class Finding:
-    protector: str
     measure: str
     outcome: Outcome
     remark: str = ""
@@ -39,7 +46,11 @@ class Finding:
 
 @dataclass(frozen=True)
 class Comparison:
-    findings: list[Finding]
+    by_protector: list[tuple[Cell, list[Finding]]]
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return [finding for _, findings in self.by_protector for finding in findings]
 
     @property
     def passed(self) -> bool:
@@ -59,13 +70,14 @@ class Comparison:
         columns = [label("Protector"), label("Measure"), Column("Old"), Column("New")]
         rows = [
             [
-                Cell(finding.protector),
+                protector._replace(detail="") if index else protector,
                 Cell(finding.measure, detail=finding.where),
                 finding.old,
                 finding.new,
                 Cell(finding.outcome, detail=finding.remark, strong=finding.breaks_gate),
             ]
-            for finding in self.findings
+            for protector, findings in self.by_protector
+            for index, finding in enumerate(findings)
         ]
         return Table("Old against new", [*columns, label("Outcome")], rows, keys=5)
 
@@ -73,39 +85,47 @@ class Comparison:
 def compare_results(old: Results, new: Results, tolerances: Tolerances) -> Comparison:
     pairs, added = match_cells(old.records, new.records)
     # Suites are judged apart, so that a large workload's time cannot hide a small one's slowdown.
-    groups = grouped(pairs, lambda pair: (pair[0].suite, protector_of(pair[0])))
-    several_suites = len({suite for suite, _ in groups}) > 1
-    findings = [
-        replace(finding, protector=f"{suite}: {finding.protector}") if several_suites else finding
-        for suite, protector in sorted(groups)
-        for finding in _judge_protector(groups[suite, protector], tolerances)
+    known = grouped(pairs, lambda pair: _subject(pair[0]))
+    broken = grouped((record for record in added if record.status == "failed"), _subject)
+    judged = [
+        (_title(*group[0]), list(_judge_protector(group, tolerances))) for group in known.values()
     ]
-    findings += _lost("FAILED", [(r, r.reason or "") for r in added if r.status == "failed"])
-    return Comparison(findings)
+    judged += [(_title(group[0], None), list(_failures(group))) for group in broken.values()]
+    return Comparison(sorted(judged, key=lambda item: (item[0].text, item[0].detail)))
+
+
+def _subject(record: Record) -> tuple[str, Choice]:
+    return record.suite, protector_of(record)
+
+
+def _title(old: Record, new: Record | None) -> Cell:
+    before, after = (
+        ", ".join(filter(None, [choice.settings, choice.model]))
+        for choice in map(protector_of, (old, new or old))
+    )
+    detail = before if before == after else f"{before or 'defaults'} → {after or 'defaults'}"
+    return Cell(f"{old.suite}: {old.protector.name}", detail=detail)
 
 
 def _judge_protector(pairs: list[Pair], tolerances: Tolerances) -> Iterator[Finding]:
     worked = [(old, new) for old, new in pairs if old.status == "ok"]
     yield from _lost("MISSING", [(old, "no new record") for old, new in worked if new is None])
-    unfinished = [new for _, new in worked if new and new.status != "ok"]
-    yield from _lost("FAILED", [(new, f"{new.status}: {new.reason}") for new in unfinished])
+    yield from _failures([new for _, new in worked if new and new.status != "ok"])
     if not (matched := [(old, new) for old, new in worked if new and new.status == "ok"]):
         return
 
-    before, after = map(protector_of, matched[0])
-    name = before.in_full if before == after else f"{before.in_full} → {after.in_full}"
     for gate in cost_gates(tolerances):
-        yield from _judge(name, gate, matched)
+        yield from _judge(gate, matched)
     settings = grouped(matched, lambda pair: setting_of(pair[0]))
     strength = [
         finding
         for setting, group in settings.items()
         for gate in strength_gates([old for old, _ in group], tolerances)
-        for finding in _judge(name, gate, group, name_setting(setting) if len(settings) > 1 else "")
+        for finding in _judge(gate, group, name_setting(setting) if len(settings) > 1 else "")
     ]
     yield from strength
     if any(map(_does_less, matched)) and not any(finding.compared for finding in strength):
-        yield Finding(name, "strength", "UNPROVEN", "it does less work, with no score to compare")
+        yield Finding("strength", "UNPROVEN", "it does less work, with no score to compare")
 
 
 def _does_less(pair: Matched) -> bool:
@@ -116,14 +136,17 @@ def _does_less(pair: Matched) -> bool:
     return new.cost.gradient_evaluations < old.cost.gradient_evaluations
 
 
+def _failures(records: list[Record]) -> Iterator[Finding]:
+    return _lost("FAILED", [(record, record.reason or record.status) for record in records])
+
+
 def _lost(outcome: Outcome, cells: list[tuple[Record, str]]) -> Iterator[Finding]:
-    causes = grouped(cells, lambda cell: (protector_of(cell[0]).in_full, cell[1]))
-    for (protector, reason), members in causes.items():
+    for reason, members in grouped(cells, lambda cell: cell[1]).items():
         where = name_cell(members[0][0]) + ("; …" if len(members) > 1 else "")
-        yield Finding(protector, counted(len(members), "cell"), outcome, reason, where)
+        yield Finding(counted(len(members), "cell"), outcome, reason, where)
 
 
-def _judge(name: str, gate: Gate, matched: Sequence[Matched], where: str = "") -> Iterator[Finding]:
+def _judge(gate: Gate, matched: Sequence[Matched], where: str = "") -> Iterator[Finding]:
     """A finding for the cells that can be compared, and one for each reason that others cannot."""
     figures, obstacles, unmeasured = [], set(), 0
     for old, new in matched:
@@ -136,14 +159,14 @@ def _judge(name: str, gate: Gate, matched: Sequence[Matched], where: str = "") -
         else:
             figures.append((old.clip.sha256, before, after))
     if figures:
-        yield _weigh(name, gate, figures, where)
+        yield _weigh(gate, figures, where)
     for obstacle in sorted(obstacles):
-        yield Finding(name, gate.name, "not comparable", obstacle, where)
+        yield Finding(gate.name, "not comparable", obstacle, where)
     if unmeasured:
-        yield Finding(name, gate.name, "MISSING", f"from {counted(unmeasured, 'cell')}", where)
+        yield Finding(gate.name, "MISSING", f"from {counted(unmeasured, 'cell')}", where)
 
 
-def _weigh(name: str, gate: Gate, figures: list[tuple[str, float, float]], where: str) -> Finding:
+def _weigh(gate: Gate, figures: list[tuple[str, float, float]], where: str) -> Finding:
     by_clip = [
         (average([old for _, old, _ in cells]), average([new for _, _, new in cells]))
         for cells in grouped(figures, lambda cell: cell[0]).values()
@@ -157,4 +180,4 @@ def _weigh(name: str, gate: Gate, figures: list[tuple[str, float, float]], where
     outcome: Outcome = "WORSE" if gain < -allowance else "better" if gain > allowance else "same"
     remark = f"tolerance {gate.show(allowance)}" if outcome == "WORSE" else ""
     cells = Cell(gate.show(old), old), Cell(gate.show(new), new)
-    return Finding(name, gate.name, outcome, remark, where, *cells)
+    return Finding(gate.name, outcome, remark, where, *cells)

@@ -6,9 +6,10 @@ from functools import lru_cache
 from uvcg.harness.report.document import Document
 from uvcg.harness.report.tables import Cell, Column, Table, plain
 
-PAGE_WIDTH = 100
+PAGE_WIDTH = 120
 """In characters of footnote size, across both columns of a page."""
 MAX_COLUMN_WIDTH = 32
+"""Wider text wraps."""
 ROWS_PER_FLOAT = 20
 
 _SYMBOLS = {
@@ -24,6 +25,10 @@ _SYMBOLS = {
     "↓": r"$\downarrow$",
     "ε": r"$\varepsilon$",
     "×": r"$\times$",
+    "→": r"$\rightarrow$",
+    "∞": r"$\infty$",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
     "†": r"$^\dagger$",
     "²": r"$^2$",
     "–": "--",
@@ -51,7 +56,8 @@ def latex_document(document: Document) -> str:
 
 
 def _float(table: Table, caption: str, start: int) -> str:
-    wrapped = [width > MAX_COLUMN_WIDTH for width in _widths(table)]
+    widths = zip(table.columns, _widths(table), strict=True)
+    wrapped = [width > MAX_COLUMN_WIDTH and not column.numeric for column, width in widths]
     alignment = [
         "p{0.27\\linewidth}" if wraps else "r" if column.numeric else "l"
         for column, wraps in zip(table.columns, wrapped, strict=True)
@@ -64,7 +70,7 @@ def _float(table: Table, caption: str, start: int) -> str:
         [
             r"\begin{table*}",
             r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-            rf"\caption{{{escape(' '.join([caption.strip(), *table.notes]))}}}",
+            rf"\caption{{{escape(' '.join([caption.strip(), *table.notes]))}}}\smallskip",
             rf"\begin{{tabular}}{{{''.join(alignment)}}}",
             r"\toprule",
             " & ".join(_stack(list(map(escape, _heading(c))), c) for c in table.columns) + r" \\",

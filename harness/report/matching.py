@@ -1,9 +1,10 @@
 """Finds each cell of an old run in a new one, even after its protector's parameters changed."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Hashable, Sequence
 
 from uvcg.harness.records import Record
-from uvcg.harness.report.identity import Choice, grouped, protector_of, setting_of
+from uvcg.harness.report.identity import Choice, protector_of, setting_of
 
 Pair = tuple[Record, Record | None]
 
@@ -17,14 +18,15 @@ def match_cells(old: Sequence[Record], new: Sequence[Record]) -> tuple[list[Pair
     successors = _match_protectors(old, new)
     waiting, unclaimed = list(old), list(new)
     pairs: list[Pair] = []
-    places: list[Callable[[Record], Hashable]] = [_exact_place, _named_place, _loose_place]
-    for place in places:
-        offered = grouped(reversed(unclaimed), lambda r, at=place: (protector_of(r), at(r)))
+    for place in _exact_place, _named_place, _loose_place:
+        offered: dict[Hashable, deque[Record]] = defaultdict(deque)
+        for record in unclaimed:
+            offered[protector_of(record), place(record)].append(record)
         unmatched = []
         for record in waiting:
-            wanted = successors.get(protector_of(record), protector_of(record)), place(record)
-            if candidates := offered.get(wanted):
-                pairs.append((record, candidates.pop()))
+            protector = protector_of(record)
+            if candidates := offered.get((successors.get(protector, protector), place(record))):
+                pairs.append((record, candidates.popleft()))
             else:
                 unmatched.append(record)
         waiting, unclaimed = unmatched, [record for rest in offered.values() for record in rest]

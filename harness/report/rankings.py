@@ -165,7 +165,8 @@ def _cost(measure: Measure) -> Field:
         text = f"{found.value:,.{2 if found.value < 10 else 1}f}"
         return found._replace(text=text + "†" * entry.shared_device)
 
-    return Column(COST_TITLES[measure.source] + measure.tag, better="lower"), cell
+    title = COST_TITLES[measure.source] + measure.tag
+    return Column(title, better="lower", opens_group=measure.source == kinds.SECONDS), cell
 
 
 def _gain(name: str) -> Field:

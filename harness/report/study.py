@@ -78,7 +78,8 @@ def make_study(results: Results, out: Path, clips: int, seed: int | None = None)
         )
     chance.shuffle(shown)
 
-    items, cards, strips = {}, [], []
+    items, cards = {}, []
+    strips: list[tuple[str, int]] = []
     for method, record, edit in shown:
         name, original = f"{chance.getrandbits(64):016x}", results.previews(record)["original"]
         setting = setting_of(record)

@@ -18,6 +18,8 @@ class Column:
     title: str
     numeric: bool = True
     better: Literal["higher", "lower"] | None = None
+    opens_group: bool = False
+    """If the table must be split anyway, a new part starts here."""
 
     @property
     def arrow(self) -> str:
@@ -58,7 +60,11 @@ class Table:
         keys = list(range(self.keys))
         part, title = keys, self.title
         for index in range(self.keys, len(self.columns)):
-            if part != keys and sum(widths[i] for i in [*part, index]) > limit:
+            is_full = sum(widths[i] for i in [*part, index]) > limit
+            is_seam = (
+                self.columns[index].opens_group and title == self.title and sum(widths) > limit
+            )
+            if part != keys and (is_full or is_seam):
                 yield replace(self._select(part, self.keys), title=title, notes=())
                 part, title = keys, f"{self.title}, continued"
             part = [*part, index]

@@ -19,7 +19,7 @@ class FastUVCG(TargetedProtector):
     """Gradient steps for each frame. The first, which starts cold, takes twice as many."""
     step_size: PositiveFloat = 1
     """The first step, as a multiple of ε."""
-    loudness: float = Field(0.81, gt=0, le=1)
+    loudness: float = Field(0.84, gt=0, le=1)
     """A cap on the perturbation's root mean square, as a share of ε. The default is `uvcg`'s."""
 
     def planned_evaluations(self, frames: int) -> int:

@@ -30,7 +30,7 @@ class RobustUVCG(TargetedProtector):
     """Gradient steps for each frame."""
     step_size: PositiveFloat = 0.67
     """The first step, as a multiple of ε."""
-    loudness: float = Field(0.81, gt=0, le=1)
+    loudness: float = Field(0.84, gt=0, le=1)
     """A cap on the perturbation's root mean square, as a share of ε. The default is `uvcg`'s."""
     crfs: list[Annotated[int, Field(ge=0, le=51)]] = Field([21, 23, 25], min_length=1)
     """The H.264 qualities that the steps take in turn."""

@@ -39,3 +39,10 @@ def tiny_vae(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models") / "tiny-vae"
     build_tiny_vae().save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch, capsys):
+    from support.workspace import Workspace
+
+    return Workspace(tmp_path, monkeypatch, capsys)

@@ -93,8 +93,9 @@ def protect_file(
     check_cut(None, edit_size)
     clip = open_clip(source)
     decoy = None if target is None else open_clip(target)
+    count, full_height, full_width, _ = clip.shape(frames, size)
     for kept in filter(None, (clip, decoy)):
-        check_output(output, kept.path, overwrite)
+        check_output(output, kept.path, overwrite, frames=count)
     protector = protector or ("uvcg-fast" if is_lossless(output) else "uvcg-robust")
     spec = MethodSpec.parse("protector", protector, Path.cwd()).with_parameters(parameters or {})
     choice = Choice[Protector].resolve(spec)
@@ -106,7 +107,6 @@ def protect_file(
         vae_checkpoint(judge).fetch()
 
     seen_at = edit_size if choice.encoder else None
-    count, full_height, full_width, _ = clip.shape(frames, size)
     height, width = view_shape(full_height, full_width, seen_at)
     decoy = (decoy or open_clip(pick_target(clip))) if method.needs_target else None
     console.print(

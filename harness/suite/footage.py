@@ -11,6 +11,7 @@ from uvcg.harness.digests import pixel_digest
 from uvcg.harness.errors import ContractError, InputError
 from uvcg.harness.frames import Pixels
 from uvcg.harness.media.clip import read_clip
+from uvcg.harness.models.resident import release_models
 from uvcg.harness.records import ClipInfo
 from uvcg.harness.suite.captions import caption
 from uvcg.harness.suite.davis import sequence_path
@@ -94,6 +95,7 @@ def gather_footage(suite: Suite) -> list[Footage]:
             target_sha256=None if target is None else pixel_digest(target),
         )
         footage.append(Footage(info, clip.path, target_path, suite.size))
+    release_models()  # A captioner is far larger than anything that follows.
     return footage
 
 

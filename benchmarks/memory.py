@@ -1,0 +1,48 @@
+"""The peak resident memory of whole `uvcg protect` commands: long, at 512² and at 4K."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from PIL import Image
+from skimage import data
+
+MOST_GROWTH, MOST_GB_AT_512, MOST_GB_AT_4K = 1.2, 3, 6
+
+
+def peak_gigabytes(frames: int, size: tuple[int, int], output: str, *options: str) -> float:
+    # This process imports no PyTorch, because a child's peak starts from its parent's.
+    with TemporaryDirectory() as path:
+        (clip := Path(path, "clip")).mkdir()
+        still = Image.fromarray(data.astronaut()).resize(size)
+        for number in range(frames):
+            still.rotate(number / 10).save(clip / f"{number}.jpg")
+        command = [
+            Path(sys.executable).with_name("uvcg"),
+            "protect",
+            clip,
+            "-o",
+            Path(path, output),
+        ]
+        child = subprocess.Popen([*command, *options], stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit("uvcg protect failed")
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def main() -> int:
+    # The control shows the harness's own growth, which a model's weights would hide.
+    short, long = (peak_gigabytes(n, (1280, 720), "x.mp4", "--protector=noise") for n in (24, 240))
+    print(f"720p: {short:.2f} GB for 24 frames, {long:.2f} GB for 240 ({long / short:.2f}×)")
+    square = peak_gigabytes(1, (512, 512), "x.mkv", "--protector=uvcg", "--set=steps=2")
+    print(f"512×512 with uvcg: {square:.2f} GB")
+    large = peak_gigabytes(1, (3840, 2160), "x.mp4", "--set=steps=1")
+    print(f"4K with uvcg-robust: {large:.2f} GB")
+    return int(long > MOST_GROWTH * short or square > MOST_GB_AT_512 or large > MOST_GB_AT_4K)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,75 @@
+"""Planning and reporting 1,000 and 10,000 cells: each under 10 s, and growing linearly."""
+
+import random
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import uvcg
+from uvcg.harness.records import Manifest
+from uvcg.harness.report.write import write_reports
+from uvcg.harness.run.cell import unfinished
+from uvcg.harness.run.folder import ResultFolder
+from uvcg.harness.run.tasks import arrange
+from uvcg.harness.suite.builtin import bundled_footage
+from uvcg.harness.suite.load import load_suite
+from uvcg.harness.suite.plan import plan_cells
+
+MOST_SECONDS, MOST_GROWTH = 10, 15
+
+
+def measure(clips: int) -> tuple[float, float]:
+    """Seconds to plan and to report 100 cells for each clip."""
+    footage = [str(path) for path in bundled_footage()]
+    settings = {
+        "size": 32,
+        "clips": [
+            {"name": f"clip-{n}", "path": footage[1], "target": footage[1], "frames": 1 + n % 2}
+            for n in range(clips)
+        ],
+        "protectors": ["noise", "sign-noise", {"name": "uvcg", "steps": {"sweep": [1, 2, 3]}}],
+        "countermeasures": ["none", {"name": "h264", "crf": {"sweep": [18, 23, 28]}}],
+        "seeds": [0, 1, 2, 3, 4],
+        "metrics": ["psnr", "ssim"],
+    }
+    start = time.perf_counter()
+    cells = plan_cells(load_suite("quick", settings=settings))
+    inputs = {cell.id: cell.inputs for cell in cells}
+    arrange(cells)
+    planning = time.perf_counter() - start
+
+    with TemporaryDirectory() as path:
+        folder = ResultFolder(Path(path))
+        folder.begin(Manifest(suite="scale", cells=list(inputs)), inputs)
+        (folder.path / "records").mkdir()
+        columns = ("psnr", "ssim", "psnr-visibility", "ssim-visibility")
+        for cell in cells:  # Made-up scores on made-up clips: only the time matters here.
+            record = unfinished(cell, RuntimeError())
+            changes = {
+                "status": "ok",
+                "reason": None,
+                "clip": record.clip.model_copy(update={"sha256": record.clip.name, "frames": 1}),
+                "scores": {column: random.random() for column in columns},
+            }
+            text = record.model_copy(update=changes).model_dump_json()
+            folder.record_path(cell.id).write_text(text, encoding="utf-8")
+        start = time.perf_counter()
+        write_reports(uvcg.load_results([folder.path]), folder.path)
+        return planning, time.perf_counter() - start
+
+
+def main() -> int:
+    measure(1)  # Imports, and the digests of weights, are paid once whatever the size.
+    missed = False
+    for name, small, large in zip(
+        ("planning", "reporting"), measure(10), measure(100), strict=True
+    ):
+        growth = large / small
+        print(f"{name}: {small:.2f} s for 1,000 cells, {large:.2f} s for 10,000 ({growth:.1f}×)")
+        missed |= large > MOST_SECONDS or growth > MOST_GROWTH
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,99 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from support.clips import pan
+from uvcg.harness import registry
+from uvcg.harness.media.write import write_clip
+
+RUN = ["run", "suite.toml", "--out", "out"]
+PROTECT = ["protect", "one.mkv", "-o", "out", "--protector"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "quik"], "did you mean 'quick'?"),
+        (["run", "absent.toml"], "there is no suite file"),
+        ([*RUN, "--protector", "uvgc"], "did you mean 'uvcg'?"),
+        ([*RUN, "--protector", "plugins.py:Drfit"], "did you mean 'Drift'?"),
+        ([*RUN, "--protector", "plugins.py:Invert"], "is not a protector"),
+        ([*RUN, "--set", "epsilom=4"], "did you mean 'epsilon'?"),
+        ([*RUN, "--set", "epsilon=0.06"], "such as 15 for 15/255"),
+        ([*RUN, "--set", "epsilon=[4, 8]"], "sweep"),
+        ([*RUN, "--set", "Drift.strenght=2"], "did you mean 'strength'?"),
+        ([*RUN, "--set", "size"], "KEY=VALUE"),
+        ([*RUN, "--set", "size=8"], "ssim needs frames of at least 11"),
+        (
+            [*RUN, "--set", 'clips=[{path="absent.mp4", prompts=["x"]}]'],
+            "absent.mp4 does not exist",
+        ),
+        ([*RUN, "--set", 'clips=[{path="empty.mp4", prompts=["x"]}]'], "empty.mp4 is empty"),
+        ([*RUN, "--set", 'clips=[{path="one.mkv"}]'], "needs a prompt"),
+        (
+            [*RUN, "--set", 'editors=[{name="reconstruct", model="sd-vea"}]'],
+            "did you mean 'sd-vae'",
+        ),
+        ([*RUN, "--set", 'editors=[{name="reconstruct", model="no/such"}]'], "UVCG_MODEL_NO_SUCH"),
+        ([*PROTECT, "noise", "--set", "epsilon=256"], "out of range"),
+        ([*PROTECT, "noise", "--frames", "0"], "out of range"),
+        ([*PROTECT, "uvcg", "--set", "steps=0"], "steps = 0"),
+        ([*PROTECT, "uvcg", "--target", "absent.mp4"], "absent.mp4 does not exist"),
+        (
+            ["score", "one.mkv", "short.mkv", "--metric", "psnr"],
+            "4 frames of 32×32 and short.mkv has 3",
+        ),
+        (["score", "one.mkv", "two.mkv", "--metric", "latent-pull"], "give --target"),
+        (["status", "."], "not a result folder"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(workspace, monkeypatch, arguments, message):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    (workspace.path / "empty.mp4").touch()
+    write_clip(workspace.path / "short.mkv", pan(frames=3))
+    assert workspace.uvcg(*arguments) == 2
+    (line,) = workspace.stderr.splitlines()
+    assert message in line
+    assert not (workspace.path / "out").exists()
+
+
+def test_help_and_list_import_no_heavy_library():
+    script = """
+import sys
+from uvcg.harness.cli.main import app
+for arguments in (["--help"], ["list"], ["list", "--json"], ["run", "--help"]):
+    app(arguments, standalone_mode=False)
+sys.exit(", ".join({"torch", "numpy", "matplotlib", "av"} & set(sys.modules)) or 0)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_list_describes_every_method(workspace):
+    assert workspace.uvcg("list", "--json") == 0
+    listing = json.loads(workspace.stdout)
+    for kind in registry.KINDS:
+        assert list(listing[f"{kind}s"]) == registry.names(kind)
+        assert all(listing[f"{kind}s"].values())
+    assert workspace.uvcg("list", "uvcg") == 0
+    assert "steps = 200" in workspace.stdout
+
+
+def test_score_prints_strict_json(workspace):
+    assert workspace.uvcg("score", "one.mkv", "one.mkv", "--metric", "psnr", "ssim", "--json") == 0
+    assert json.loads(workspace.stdout) == {"psnr": "Infinity", "ssim": 1}
+
+
+def test_check_runs_the_contract_on_a_users_protector(workspace):
+    assert workspace.uvcg("check", "plugins.py:Drift") == 0
+    assert workspace.uvcg("check", "plugins.py:Faulty", "--set", "fault=loud") == 1
+    assert "over budget" in workspace.stderr
+
+
+def test_the_paper_suite_can_be_previewed_with_nothing_at_hand(workspace):
+    assert workspace.uvcg("run", "paper", "--dry-run") == 0
+    for expected in ("40 at 512×512", "tokenflow", "fatezero", "run `uvcg davis`", "projected"):
+        assert expected in workspace.stdout
+    assert not (workspace.path / "runs").exists()

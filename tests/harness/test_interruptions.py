@@ -1,0 +1,149 @@
+"""Kills, full disks and rival runs, really done."""
+
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+
+from support.clips import pan
+from support.processes import die_at_file_operation, wait_for
+from support.workspace import UVCG
+from uvcg.harness.media.clip import read_clip
+from uvcg.harness.media.write import write_clip
+from uvcg.harness.run.folder import ResultFolder
+
+
+@pytest.fixture
+def killed(workspace):
+    """Runs the command in a child that gets SIGKILL at its n-th file operation."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["uvcg.harness.deliver.protect", "uvcg.harness.run.sweep"])
+
+    def run(arguments, operation):
+        surroundings = (workspace.path, dict(os.environ))
+        child = context.Process(
+            target=die_at_file_operation, args=(arguments, operation, *surroundings)
+        )
+        child.start()
+        child.join()
+        assert child.exitcode == -signal.SIGKILL
+
+    return run
+
+
+def test_twenty_kills_change_nothing_in_a_sweep(workspace, killed, monkeypatch):
+    for name, still in (("one.mkv", "astronaut"), ("two.mkv", "coffee")):
+        write_clip(workspace.path / name, pan(still, frames=12), overwrite=True)
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("UVCG_CACHE", str(workspace.path / "other-cache"))
+        assert workspace.run("seeds=[0, 1]", out="undisturbed") == 0
+    windows = sum(event.startswith("protect") for event in workspace.events())
+
+    points = random.Random(0)
+    for _ in range(20):
+        killed(
+            ["run", "suite.toml", "--out", "out", "--set", "seeds=[0, 1]"], points.randint(4, 44)
+        )
+    assert sum(event.startswith("protect") for event in workspace.events()) >= windows
+    assert workspace.run("seeds=[0, 1]") == 0
+    assert not any(event.startswith("protect") for event in workspace.events())
+    assert workspace.scores() == workspace.scores("undisturbed")
+
+
+def test_a_killed_protection_resumes_to_the_same_bytes(workspace, killed, tiny_vae):
+    write_clip(workspace.path / "long.mkv", pan(frames=12))
+    command = ["protect", "long.mkv", "--set", f"model={tiny_vae}", "--set", "steps=2", "-o"]
+    assert workspace.uvcg(*command, "whole.mkv") == 0
+    killed([*command, "resumed.mkv"], 22)
+    assert not (workspace.path / "resumed.mkv").exists()
+    assert workspace.uvcg(*command, "resumed.mkv") == 0
+    assert "Resuming after frame" in workspace.stderr
+    np.testing.assert_array_equal(read_clip("resumed.mkv"), read_clip("whole.mkv"))
+
+
+def test_workers_match_one_process_and_outlive_a_killed_one(workspace, monkeypatch):
+    fatal = '{name="plugins.py:Faulty", fault="killed"}'
+    protectors = f'protectors=[{fatal}, "noise", "plugins.py:Drift"]'
+    assert workspace.run(protectors, 'only=["one"]', options=["--workers", 2]) == 1
+    (failed,) = (record for record in workspace.records() if record.status == "failed")
+    assert "worker died" in failed.reason
+    assert all(
+        r.cost.shared_device for r in workspace.records() if r.cost and not r.cost.gpu_seconds
+    )
+    events = workspace.events()
+
+    monkeypatch.setenv("UVCG_CACHE", str(workspace.path / "other-cache"))
+    assert workspace.run('only=["one"]', out="alone") == 0
+    assert workspace.scores() == workspace.scores("alone") | {failed.id: {}}
+    assert sorted(events) == sorted(workspace.events())
+
+
+def test_a_second_run_is_refused_and_ctrl_c_keeps_what_is_done(workspace):
+    slow = ["--set", "Drift.pause=0.5"]
+    with subprocess.Popen(
+        [UVCG, "run", "suite.toml", "--out", "out", *slow], stderr=subprocess.PIPE, text=True
+    ) as first:
+        log = workspace.path / "log"
+        wait_for(lambda: log.exists() and "protect one 2" in log.read_text())
+        first.send_signal(signal.SIGSTOP)
+        assert workspace.run() == 2
+        assert "another run is writing" in workspace.stderr
+        assert workspace.uvcg("status", "out") == 0
+        first.send_signal(signal.SIGINT)
+        first.send_signal(signal.SIGCONT)
+        assert "1 running, 3 remaining\n  running: Drift(pause=0.5) on " in workspace.stdout
+        assert "Traceback" not in first.stderr.read()
+    assert first.returncode == 130
+    assert ResultFolder(workspace.path / "out").status()["running"] == 0
+    workspace.events()
+    assert workspace.run(options=slow) == 0
+    assert "protect one 1" not in workspace.events()
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("needs the right to mount a small tmpfs")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.mark.parametrize("free_bytes", [0, 60_000, 200_000])
+def test_a_full_disk_stops_cleanly_and_the_run_resumes(
+    workspace, small_disk, monkeypatch, free_bytes
+):
+    monkeypatch.setenv("UVCG_CACHE", str(small_disk / "cache"))
+    (small_disk / "ballast").write_bytes(bytes(shutil.disk_usage(small_disk).free - free_bytes))
+    assert workspace.run(out="disk/out") == 1
+    assert "the disk is full" in workspace.stderr
+    assert not list(small_disk.rglob("*.partial"))
+    (small_disk / "ballast").unlink()
+    assert workspace.run(out="disk/out") == 0
+    assert [record.status for record in workspace.records("disk/out")] == ["ok"] * 4
+
+
+@pytest.mark.slurm
+def test_slurm_survives_a_cancelled_job_and_matches_one_process(workspace, monkeypatch):
+    slurm = ["--slurm", "--jobs", "1", "--cpus", "1", "--minutes", "5", "--set", 'only=["one"]']
+    command = [UVCG, "run", "suite.toml", "--out", "out", *slurm]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as driver:
+        queue = ["squeue", "--me", "--noheader", "--name=uvcg-score"]
+        wait_for(lambda: subprocess.check_output(queue))
+        subprocess.run(["scancel", "--me", "--name=uvcg-score"], check=True)
+        assert b"Slurm job was cancelled" in driver.stderr.read()
+    assert driver.returncode == 1
+    assert sum(event.startswith("protect") for event in workspace.events()) == 4
+
+    assert workspace.run(options=slurm) == 0
+    assert workspace.events() == ["prepare", "edit"] * 2
+    monkeypatch.setenv("UVCG_CACHE", str(workspace.path / "other-cache"))
+    assert workspace.run('only=["one"]', out="alone") == 0
+    assert workspace.scores() == workspace.scores("alone")

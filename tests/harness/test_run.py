@@ -1,0 +1,183 @@
+import csv
+import json
+import socket
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import uvcg
+from support.clips import pan
+from support.plugins import Drift
+from support.vae import build_tiny_vae
+from uvcg.harness.media.write import write_clip
+from uvcg.harness.run import cache
+
+
+def kinds(events):
+    return Counter(event.split()[0] for event in events)
+
+
+def test_a_run_records_each_cell_and_ranks_them(workspace, tiny_vae):
+    assert (
+        workspace.run(
+            'protectors=["none", "noise", {name="uvcg", steps=3}]',
+            'editors=["reconstruct"]',
+            'countermeasures=["none", {chain=["resize", "h264"]}]',
+            'metrics=["psnr", "latent-pull"]',
+            f"uvcg.model={tiny_vae}",
+            f"reconstruct.model={tiny_vae}",
+        )
+        == 0
+    )
+    assert len(workspace.records()) == 12
+    with (workspace.path / "out" / "leaderboard.csv").open(encoding="utf-8-sig") as file:
+        rows = {(row["protector"], row["countermeasure"]): row for row in csv.DictReader(file)}
+    assert rows["none", "none"]["psnr"] == rows["none", "resize+h264"]["psnr"] == "inf"
+    assert float(rows["none", "none"]["latent-pull"]) == 0
+    assert float(rows["uvcg", "none"]["latent-pull"]) > float(rows["noise", "none"]["latent-pull"])
+
+    record = next(r for r in workspace.records() if r.protector.name == "uvcg")
+    assert record.protector.overrides == {"steps": 3}
+    assert (record.surrogate, record.victim, record.shares_encoder) == (
+        "tiny-vae",
+        "tiny-vae",
+        True,
+    )
+    assert record.cost.gradient_evaluations == 4 * 3
+    assert (record.cost.gpu_seconds is None) == (record.cost.hardware.device == "cpu")
+    for file in (workspace.path / "out" / "records").iterdir():
+        json.loads(text := file.read_text(), parse_constant=pytest.fail)
+        assert str(Path(tiny_vae).parent) not in text
+        assert f'"{socket.gethostname()}"' not in text
+
+
+def test_nothing_is_protected_prepared_or_edited_twice(workspace):
+    prompts = '["in bronze", {text="in snow", settings={Invert={gain=0.5}}}]'
+    workspace.edit_file("suite.toml", '["in bronze"]', prompts)
+    protectors = 'protectors=["none", "noise", "plugins.py:Drift"]'
+    assert workspace.run('only=["one"]', protectors) == 0
+    # `none` leaves the clean clip, so three clips are prepared, and each edited for two prompts.
+    assert kinds(workspace.events()) == {"protect": 4, "prepare": 3, "edit": 6}
+
+    assert workspace.run('only=["one"]', protectors, out="again") == 0
+    assert workspace.events() == []
+    assert {r.id: r.cost for r in workspace.records("again")} == {
+        r.id: r.cost for r in workspace.records()
+    }
+    assert workspace.run('only=["one"]', protectors, options=["--fresh"]) == 0
+    assert kinds(workspace.events()) == {"protect": 4}
+
+
+def test_the_second_seed_control_measures_chance_alone(workspace):
+    assert workspace.run("second_seed=true", 'protectors=["none"]', 'only=["one"]') == 0
+    scores = {record.protector.name: record.scores for record in workspace.records()}
+    assert scores["none"]["ssim"] == scores["second-seed"]["ssim-visibility"] == 1
+    assert scores["second-seed"]["ssim"] < 0.99
+
+
+def change_pixels(workspace):
+    write_clip(workspace.path / "one.mkv", pan("rocket"), overwrite=True)
+
+
+def change_parameter(workspace):
+    workspace.edit_file(
+        "suite.toml", '"plugins.py:Drift"', '{name="plugins.py:Drift", strength=0.5}'
+    )
+
+
+def change_code(workspace):
+    workspace.edit_file("plugins.py", "self.strength * walk", "self.strength / 9 * walk")
+
+
+@pytest.mark.parametrize("change", [change_pixels, change_parameter, change_code])
+def test_a_change_never_hits_a_stale_entry(workspace, change):
+    def visibility():
+        assert workspace.run('only=["one"]') == 0
+        (record,) = (r for r in workspace.records() if r.protector.name == "Drift")
+        return record.scores["psnr-visibility"]
+
+    before = visibility()
+    change(workspace)
+    assert visibility() != before
+    assert list((workspace.path / "out" / "superseded").iterdir())
+
+
+def test_a_file_that_a_plugin_imports_counts_as_its_code(workspace):
+    from uvcg.harness import registry
+    from uvcg.harness.digests import _saved_code_digest, code_digest
+
+    (workspace.path / "my_constants.py").write_text("GAIN = 1")
+    workspace.edit_file("plugins.py", "import torch\n", "import my_constants\nimport torch\n")
+    before = code_digest(registry.find("protector", "plugins.py:Drift"))
+    (workspace.path / "my_constants.py").write_text("GAIN = 2")
+    _saved_code_digest.cache_clear()  # As a new process would start.
+    assert code_digest(registry.find("protector", "plugins.py:Drift")) != before
+
+
+def test_a_protection_follows_the_encoders_weights_and_not_its_name(workspace):
+    def costs():
+        models = 'uvcg.model={sweep=["a", "b"]}'
+        assert workspace.run('protectors=[{name="uvcg", steps=1}]', 'only=["one"]', models) == 0
+        return {record.surrogate: record.cost for record in workspace.records()}
+
+    for name in "ab":
+        build_tiny_vae().save_pretrained(workspace.path / name)
+    first = costs()
+    assert first["a"] == first["b"]
+    build_tiny_vae(seed=1).save_pretrained(workspace.path / "b")
+    second = costs()
+    assert second["a"] == first["a"] != second["b"]
+
+
+def test_damaged_entries_and_records_are_recomputed(workspace):
+    assert workspace.run() == 0
+    scores, events = workspace.scores(), workspace.events()
+    for number, path in enumerate([*cache.entries(), *(workspace.path / "out/records").iterdir()]):
+        content = path.read_bytes()
+        path.write_bytes(content[: len(content) // 2] if number % 2 else content[:-2] + b"??")
+    assert workspace.run() == 0
+    assert (workspace.scores(), kinds(workspace.events())) == (scores, kinds(events))
+
+
+def test_the_cache_can_be_shown_and_pruned(workspace):
+    assert workspace.run() == 0
+    size = sum(status.st_size for status in cache.entries().values())
+    assert workspace.uvcg("cache", "--prune", size / 2e9) == 0
+    assert 0 < sum(status.st_size for status in cache.entries().values()) <= size / 2
+    assert workspace.uvcg("cache", "--prune", 0) == 0
+    assert ": 0 entries" in workspace.stdout
+
+
+def test_failed_and_skipped_cells_keep_their_reasons_and_the_rest_go_on(workspace):
+    faults = '{name="plugins.py:Faulty", fault={sweep=["loud", "nan", "memory", "raises"]}}'
+    status = workspace.run(
+        f'protectors=[{faults}, "noise"]', 'only=["one"]', "Invert.works={sweep=[true, false]}"
+    )
+    assert status == 1
+    records = workspace.records()
+    assert Counter(record.status for record in records) == {"skipped": 5, "failed": 4, "ok": 1}
+    reasons = " ".join(record.reason or "" for record in records)
+    for expected in (
+        "over budget by 2",
+        "NaN",
+        "allocate",
+        "cannot open ~/secret",
+        "kind of U-Net",
+    ):
+        assert expected in reasons
+    assert workspace.uvcg("status", "out") == 0
+    assert workspace.stdout == "1 done, 5 skipped, 4 failed, 0 running, 0 remaining\n"
+
+
+def test_a_folder_with_someone_elses_files_is_refused(workspace):
+    (workspace.path / "index.html").write_text("my site")
+    assert workspace.run(out=".") == 2
+    assert (workspace.path / "index.html").read_text() == "my site"
+
+
+def test_the_python_api(workspace):
+    results = uvcg.run("suite.toml", protectors=[Drift(strength=0.1)], settings={"only": ["one"]})
+    assert sorted(row["protector"] for row in uvcg.table(results)) == ["Drift", "Drift", "noise"]
+    assert uvcg.protect("one.mkv", "safe.mkv", "sign-noise").frames == 4
+    assert uvcg.score("one.mkv", "safe.mkv", ["psnr"]) == {"psnr": pytest.approx(25, abs=0.5)}

@@ -1,0 +1,118 @@
+import json
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from support.workspace import SUITE
+from uvcg.harness.digests import digest
+from uvcg.harness.errors import InputError
+from uvcg.harness.suite.builtin import builtin_suites
+from uvcg.harness.suite.load import load_suite, parse_settings
+from uvcg.harness.suite.plan import check_methods, plan_cells
+from uvcg.harness.suite.preview import preview
+
+seeded = settings(
+    max_examples=60,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+
+
+def load(*assignments):
+    return load_suite("suite.toml", settings=parse_settings(assignments))
+
+
+@pytest.mark.parametrize("name", builtin_suites())
+def test_built_in_suites_are_valid(name):
+    suite = load_suite(name)
+    check_methods(suite)
+    assert (suite.name, bool(suite.description)) == (name, True)
+
+
+def test_sweeps_and_chains_multiply_out_as_the_dry_run_says(workspace):
+    suite = load(
+        "epsilon={sweep=[4, 8]}",
+        "seeds=[0, 1]",
+        "second_seed=true",
+        'countermeasures=["none", {chain=["resize", {name="h264", crf={sweep=[20, 30]}}]}]',
+    )
+    cells = plan_cells(suite)
+    assert len(cells) == 2 * (2 + 1) * 2 * 2 * 3
+    assert preview(suite).plan["cells"].startswith(f"{len(cells)},")
+    assert {str(cell.countermeasure) for cell in cells} == {
+        "none",
+        "resize+h264(h264.crf=20)",
+        "resize+h264(h264.crf=30)",
+    }
+
+
+def test_paths_are_relative_to_the_file_that_gives_them(workspace, monkeypatch):
+    (workspace.path / "elsewhere").mkdir()
+    (workspace.path / "elsewhere" / "short.toml").write_text(
+        'extends = "../suite.toml"\nframes = 2'
+    )
+    monkeypatch.chdir("/")
+    cells = plan_cells(load_suite(workspace.path / "elsewhere" / "short.toml"))
+    assert {(cell.suite, cell.protection.footage.info.frames) for cell in cells} == {("short", 2)}
+
+
+def test_a_file_saved_on_windows_is_the_same_suite(workspace):
+    clean = load()
+    (workspace.path / "suite.toml").write_text(SUITE, encoding="utf-8-sig", newline="\r\n")
+    assert load() == clean
+
+
+def test_a_key_typed_after_a_table_is_explained(workspace):
+    (workspace.path / "suite.toml").write_text(SUITE + "size = 64")
+    with pytest.raises(InputError, match="'size' lies inside 'clips': move it above"):
+        load()
+
+
+def test_settings_reach_one_method_or_a_whole_kind():
+    suite = load_suite("quick", settings={"protectors.steps": 2, "uvcg.steps": 3})
+    steps = {spec.name: spec.parameters.get("steps") for spec in suite.protectors}
+    assert (steps["noise"], steps["prime-style"], steps["uvcg"]) == (None, 2, 3)
+
+
+def test_auto_targets_come_from_the_other_clips(workspace):
+    workspace.edit_file("suite.toml", 'target = "two.mkv"', 'target = "auto"')
+    assert plan_cells(load('only=["one"]'))[0].protection.footage.info.target == "two"
+
+
+values = st.recursive(
+    st.booleans()
+    | st.integers(-5, 300)
+    | st.floats()
+    | st.sampled_from(["", "noise", "auto", "x"]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(
+            st.sampled_from(["name", "sweep", "chain", "path", "steps"]), inner, max_size=2
+        )
+    ),
+    max_leaves=4,
+)
+keys = ["size", "epsilon", "seeds", "protectors", "countermeasures", "clips", "only", "uvcg.steps"]
+
+
+@seeded
+@given(st.sampled_from(keys), values)
+def test_any_setting_is_accepted_or_refused_in_one_line(key, value):
+    try:
+        check_methods(suite := load_suite("quick", settings={key: value}))
+    except InputError as error:
+        message = str(error)
+    else:
+        message = suite.name
+    assert len(message.splitlines()) == 1
+
+
+@seeded
+@given(st.dictionaries(st.text(max_size=3), values), st.dictionaries(st.text(max_size=3), values))
+def test_cache_keys_follow_content_and_not_order(first, second):
+    assert digest(first) == digest(dict(reversed(first.items())))
+    same = json.dumps(first, sort_keys=True) == json.dumps(second, sort_keys=True)
+    assert (digest(first) == digest(second)) == same
+    assert digest("ab", "c") != digest("a", "bc")

@@ -1,0 +1,80 @@
+"""What every registered protector must do."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support.clips import pan
+from support.encoders import save_tiny_clip
+from support.pipelines import save_tiny_pipeline
+from support.plugins import Faulty
+from support.protect import run_protector
+from uvcg.harness import registry
+from uvcg.harness.conformance import check_protector
+from uvcg.harness.contracts import Window
+from uvcg.harness.errors import ContractError
+from uvcg.harness.frames import to_frames, to_pixels
+from uvcg.harness.media.write import write_clip
+from uvcg.harness.run.protection import check_budget
+
+
+def small_parameters(name, tiny_vae, folder):
+    offered = {"model": tiny_vae, "steps": 2, "candidates": 2}
+    if name in ("photoguard-diffusion", "prime"):
+        save_tiny_pipeline(folder / "sd", "sd1")
+        save_tiny_clip(folder / "clip")
+        write_clip(folder / "images", pan("rocket", 8))
+        offered = {**offered, "steps": 1, "model": str(folder / "sd"), "images": folder / "images"}
+        offered |= {"clip_model": str(folder / "clip"), "samples": 1}
+    fields = registry.find("protector", name).model_fields
+    return {key: value for key, value in offered.items() if key in fields}
+
+
+# `imported` makes no frames of its own; test_imported.py holds it to the same checks.
+@pytest.mark.parametrize("name", [n for n in registry.names("protector") if n != "imported"])
+def test_contract(name, tiny_vae, tmp_path):
+    parameters = small_parameters(name, tiny_vae, tmp_path)
+    check_protector(registry.create("protector", name, parameters))
+
+    clip = pan(frames=1)
+    protected, cost = run_protector(name, clip, pan("coffee"), epsilon=1, **parameters)
+    assert np.abs(protected.astype(int) - clip).max() == (0 if name == "none" else 1)
+    planned = registry.create("protector", name, parameters).planned_evaluations(1)
+    assert cost.gradient_evaluations == planned
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        ("loud", "over budget by 2"),
+        ("unclamped", "clamp them"),
+        ("nan", "NaN"),
+        ("short", "8 frames of 36×28 came back as 7"),
+        ("stateless", r"must return \(frames, state\)"),
+        ("unseeded", "same seed"),
+    ],
+)
+def test_the_contract_catches(fault, complaint):
+    with pytest.raises(ContractError, match=complaint):
+        check_protector(Faulty(fault=fault))
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.integers(1, 255), st.integers(0, 2**31), st.floats(0, 1e3))
+def test_projection_meets_the_budget_once_rounded(epsilon, seed, scale):
+    generator = torch.Generator().manual_seed(seed)
+    pixels = np.arange(256, dtype=np.uint8).repeat(3).reshape(1, 16, 16, 3)
+    window = Window(to_frames(pixels), None, epsilon, generator, 0, "ramp", 1)
+    projected = window.project(window.frames + scale * window.noise())
+    check_budget(pixels, to_pixels(projected), epsilon)
+    assert torch.equal(window.project(projected), projected)
+
+
+def test_the_controls_have_their_stated_loudness():
+    grey = np.full((2, 64, 64, 3), 128, np.uint8)
+    uniform, signs = (run_protector(n, grey)[0].astype(int) - 128 for n in ("noise", "sign-noise"))
+    assert set(np.unique(signs)) == {-15, 15}
+    assert uniform.std() == pytest.approx(15 / 3**0.5, rel=0.02)
+    assert not np.array_equal(signs, run_protector("sign-noise", grey, seed=1)[0].astype(int) - 128)

@@ -1,0 +1,58 @@
+"""The paper suite's whole grid of methods and models, on one tiny clip and random weights."""
+
+from itertools import product
+
+from rich.console import Console
+
+from support.clips import pan
+from support.encoders import save_random_backbone, save_tiny_clip
+from support.pipelines import save_tiny_pipeline
+from uvcg.harness.media.write import write_clip
+from uvcg.harness.models.checkpoint import override_variable
+from uvcg.harness.run.sweep import run_suite
+from uvcg.harness.suite.load import load_suite
+from uvcg.metrics.clip import DEFAULT_CLIP
+from uvcg.metrics.perceptual import VGG
+
+SHAPES = {"sd-1.4": "sd1", "sd-1.5": "sd1", "sd-2.1": "sd2", "instruct-pix2pix": "pix2pix"}
+
+
+def test_every_protector_meets_every_editor_and_model(tmp_path, monkeypatch):
+    def folder_for(model):
+        monkeypatch.setenv(override_variable(model), str(folder := tmp_path / model))
+        folder.mkdir(parents=True)
+        return folder
+
+    for seed, (model, shape) in enumerate(SHAPES.items()):
+        save_tiny_pipeline(folder_for(model), shape, seed)
+    save_tiny_clip(folder_for(DEFAULT_CLIP))
+    save_random_backbone(folder_for(VGG.name), "vgg")
+    save_random_backbone(folder_for("alexnet"), "alex")
+
+    small = {"size": 32, "frames": 2, "protectors.steps": 1, "editors.steps": 1}
+    small |= {"protectors.candidates": 2, "protectors.samples": 1, "protectors.denoising_steps": 1}
+    suite = load_suite("paper", settings=small)
+    clip = suite.clips[0]
+    for path, still in ((clip.path, "astronaut"), (clip.target, "coffee")):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_clip(path, pan(still))
+    suite = suite.model_copy(
+        update={"clips": [clip.model_copy(update={"prompts": clip.prompts[:1]})]}
+    )
+    records = run_suite(suite, tmp_path / "out", Console(quiet=True)).records
+
+    assert {record.reason for record in records} == {None}
+    protectors = {(record.protector.name, record.surrogate) for record in records}
+    editors = {(record.editor.name, record.victim) for record in records}
+    assert (len(protectors), len(editors)) == (9, 10)
+    cells = {((r.protector.name, r.surrogate), (r.editor.name, r.victim)): r for r in records}
+    assert set(cells) == set(product(protectors, editors))
+    for editor in editors:
+        assert cells[("none", None), editor].scores["ssim"] == 1
+        first, second = (cells[("uvcg", model), editor] for model in ("sd-1.4", "sd-2.1"))
+        assert first.shares_encoder
+        assert first.cost == second.cost, "one encoder, so one protection"
+        assert {"prompt-consistency-drop", "lpips-alex", "vmaf"} <= set(first.scores)
+    report = (tmp_path / "out" / "leaderboard.md").read_text(encoding="utf-8").lower()
+    for words in ("paper-reported", "0.2887", "transfer", "second-seed"):
+        assert words in report

@@ -19,14 +19,10 @@ def peak_gigabytes(frames: int, size: tuple[int, int], output: str, *options: st
         still = Image.fromarray(data.astronaut()).resize(size)
         for number in range(frames):
             still.rotate(number / 10).save(clip / f"{number}.jpg")
-        command = [
-            Path(sys.executable).with_name("uvcg"),
-            "protect",
-            clip,
-            "-o",
-            Path(path, output),
-        ]
-        child = subprocess.Popen([*command, *options], stdout=subprocess.DEVNULL)
+        uvcg = Path(sys.executable).with_name("uvcg")
+        child = subprocess.Popen(
+            [uvcg, "protect", clip, "-o", Path(path, output), *options], stdout=subprocess.DEVNULL
+        )
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit("uvcg protect failed")

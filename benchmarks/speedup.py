@@ -44,7 +44,6 @@ def plain_step(side: int) -> Callable[[], object]:
 
 def run_fast(clip: str) -> uvcg.Record:
     settings = {"protectors": ["uvcg-fast"], "only": [clip], "countermeasures": ["none"]}
-    settings |= {"editors": [], "metrics": ["psnr", "latent-pull"]}
     with TemporaryDirectory() as folder:
         suite = load_suite(HERE / "sharing.toml", settings=settings)
         return run_suite(suite, Path(folder), Console(stderr=True), fresh=True).records[0]

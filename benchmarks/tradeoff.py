@@ -10,9 +10,11 @@ import uvcg
 SETTINGS = {
     "name": "tradeoff",
     "only": ["cockatoo"],
+    "size": 48,
+    "frames": 3,
     "protectors": [
         {"name": "uvcg", "steps": {"sweep": [12, 50, 200]}, "warm_start": {"sweep": [True, False]}},
-        {"name": "uvcg-fast", "steps": {"sweep": [5, 10, 20, 40]}},
+        {"name": "uvcg-fast", "steps": {"sweep": [4, 8, 16, 32]}},
     ],
     "editors": [],
     "metrics": ["psnr", "latent-pull"],
@@ -23,11 +25,11 @@ def main() -> None:
     curves = defaultdict(list)
     for record in uvcg.run("quick", settings=SETTINGS).records:
         assert record.cost is not None, record.reason
-        start = {True: ", warm", False: ", cold", None: ""}[
-            record.protector.parameters.get("warm_start")
-        ]  # type: ignore[index]
+        name = record.protector.name
+        if name == "uvcg":
+            name += ", warm" if record.protector.parameters["warm_start"] else ", cold"
         per_frame = record.cost.gradient_evaluations / record.clip.frames
-        curves[record.protector.name + start].append((per_frame, record.scores["latent-pull"]))
+        curves[name].append((per_frame, record.scores["latent-pull"]))
 
     figure = Figure(figsize=(6, 3.6), layout="constrained")
     axes = figure.subplots()

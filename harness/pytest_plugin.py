@@ -12,7 +12,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     pluginmanager.import_plugin("benchmark", consider_entry_points=True)
     for option in parser.getgroup("benchmark").options:
         if "--benchmark-save" in option.names():
-            option.attrs().update(nargs="?", const="run")  # type: ignore[attr-defined]
+            option.attrs().update(nargs="?", const="run")
 
     group = parser.getgroup("uvcg")
     repeated: dict[str, Any] = {"action": "append", "default": []}

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 Kind = Literal["protector", "countermeasure", "editor", "metric"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
+_helpers: list[str] = []
+"""The modules that the latest plugin file imported from its own folder."""
+
 
 @cache
 def _entries(kind: Kind) -> dict[str, EntryPoint]:
@@ -69,7 +72,7 @@ def find(kind: Kind, name: str, folder: Path = Path()) -> "type[Method]":
     else:
         raise InputError(f"unknown {kind} '{name}': {suggest(name, names(kind))}")
 
-    base = getattr(contracts, kind.capitalize())
+    base: type[Method] = getattr(contracts, kind.capitalize())
     if not (inspect.isclass(found) and issubclass(found, base)):
         raise InputError(f"'{name}' is not a {kind}: derive it from uvcg.{base.__name__}")
     if inspect.isabstract(found):
@@ -107,13 +110,27 @@ def _import_file(path: Path) -> ModuleType:
     # bytecode cache, which goes by the second, can serve a file that has since been edited.
     name = "uvcg_plugin_" + hashlib.sha256(bytes(path) + source).hexdigest()[:16]
     if name not in sys.modules:
+        # Python would otherwise reuse the helpers of an earlier file: stale, or another's.
+        while _helpers:
+            sys.modules.pop(_helpers.pop(), None)
+        known = set(sys.modules)
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
+        sys.path.insert(0, str(path.parent))
         try:
             exec(compile(source, path, "exec"), vars(module))
         except Exception as error:
             del sys.modules[name]
             raise InputError(f"{path.name} fails on import: {error!r}; mend the file") from error
+        finally:
+            # From the end of the path, the folder serves later imports and shadows no library.
+            sys.path.remove(str(path.parent))
+            sys.path.append(str(path.parent))
+            _helpers.extend(key for key in set(sys.modules) - known if _lies_beside(key, path))
     return sys.modules[name]
+
+
+def _lies_beside(module: str, plugin: Path) -> bool:
+    file = Path(getattr(sys.modules[module], "__file__", None) or "")
+    top = plugin.parent / module.partition(".")[0]
+    return file == top.with_suffix(".py") or file.is_relative_to(top)

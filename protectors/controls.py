@@ -1,26 +1,33 @@
 """The controls: what doing nothing, or adding noise with no aim, achieves."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
 from uvcg.harness.contracts import Protector, State, Window
 
 
-class Unprotected(Protector):
+class _Control(Protector):
+    # Controls work at the clip's full size, where a 4K frame is 100 MB of floats.
+    window: ClassVar[int] = 1
+
+
+class Unprotected(_Control):
     """Control: leaves the clip as it is."""
 
     def protect(self, window: Window, state: State) -> tuple[Tensor, State]:
         return window.frames, state
 
 
-class UniformNoise(Protector):
+class UniformNoise(_Control):
     """Control: uniform noise within ±ε, the paper's baseline."""
 
     def protect(self, window: Window, state: State) -> tuple[Tensor, State]:
         return window.project(window.frames + window.noise()), state
 
 
-class SignNoise(Protector):
+class SignNoise(_Control):
     """Control: random ±ε, as loud as a perturbation can be."""
 
     def protect(self, window: Window, state: State) -> tuple[Tensor, State]:

@@ -26,7 +26,7 @@ class RobustUVCG(TargetedProtector):
     that went in, leaning towards the changes that codecs keep.
     """
 
-    steps: PositiveInt = 80
+    steps: PositiveInt = 60
     """Gradient steps for each frame."""
     step_size: PositiveFloat = 0.67
     """The first step, as a multiple of ε."""

@@ -62,7 +62,11 @@ def run(
     try:
         results = run_suite(loaded, folder, progress, workers, cluster, fresh)
     except KeyboardInterrupt:
-        progress.print("Stopped. Finished work is kept: repeat the command to resume.")
+        again = "repeat the command without --fresh" if fresh else "repeat the command"
+        advice = (
+            "A budget is always timed from the start." if loaded.budget else f"To resume, {again}."
+        )
+        progress.print(f"Stopped. {advice}")
         raise
     print_leaderboard(results, Console())
     progress.print(f"Saved to {folder}; open {folder / 'index.html'}")

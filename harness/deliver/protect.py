@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -121,7 +122,9 @@ def protect_file(
         return (shrink(frame, seen_at) for frame in clip.frames(frames, size))
 
     with ExitStack() as stack:
-        targets = decoy and stack.enter_context(spooled(decoy, count, size, height, width))
+        targets = None
+        if decoy:
+            targets = stack.enter_context(spooled(decoy, count, size, height, width))
         job = Job(method, clip.name, count, views, targets, epsilon, seed)
         key = _key(job, choice, targets)
         stack.enter_context(cache.lock(key))
@@ -134,13 +137,8 @@ def protect_file(
         remaining = None
         if judge:
             console.print("Reading the file back to measure it.")
-            aims = targets and (
-                targets[method.target_index(frame, len(targets), seed)] for frame in range(count)
-            )
-            delivered = open_clip(output).frames()
-            remaining = measure_remaining(
-                clip.frames(frames, size), delivered, aims or None, judge, edit_size
-            )
+            original, aim = partial(clip.frames, frames, size), job.target_of if targets else None
+            remaining = measure_remaining(original, open_clip(output), aim, judge, edit_size)
     return Delivery(
         Path(output),
         str(choice),

@@ -1,20 +1,19 @@
 """Reading a delivered file back, to measure the protection that is left in it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
-
-import numpy as np
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
 
 from uvcg.harness import registry
 from uvcg.harness.deliver.view import resize, shrink
 from uvcg.harness.frames import Pixels
-from uvcg.harness.media.codec import transcode
+from uvcg.harness.media.clip import Clip, open_clip
+from uvcg.harness.media.write import open_writer
 from uvcg.harness.run.stages import Video, score
 
 UPLOAD_SCALE, UPLOAD_CRF = 0.75, 23
-_RUN = 8
-"""Frames measured at once, which bounds memory."""
 # Below this, a pull or shift is not called protection.
 _NEGLIGIBLE = 0.1
 
@@ -43,35 +42,39 @@ class Remaining:
 
 
 def measure_remaining(
-    original: Iterable[Pixels],
-    delivered: Iterable[Pixels],
-    targets: Iterable[Pixels] | None,
+    original: Callable[[], Iterator[Pixels]],
+    delivered: Clip,
+    target_of: Callable[[int], Pixels] | None,
     model: str,
-    edit_size: int | None,
+    edit_size: int,
 ) -> Remaining:
-    """Score the frames as an editor would see them. `targets` go frame for frame with them."""
-    name = "latent-shift" if targets is None else "latent-pull"
+    """Score every frame as an editor would see it."""
+    name = "latent-shift" if target_of is None else "latent-pull"
     metric = registry.create("metric", name)
-    pairs, aims = zip(original, delivered, strict=True), iter(targets or ())
-    totals, count = np.zeros(2), 0
-    while run := list(islice(pairs, _RUN)):
-        clean, guarded = zip(*run, strict=True)
-        aim = list(islice(aims, len(run)))
-        # An upload shifts the clean clip's latents too, and a shift must not be credited with that.
-        reference = _upload(clean) if targets is None else _scale_down(clean)
-        for column, clips in enumerate([(clean, guarded), (reference, _upload(guarded))]):
-            before, after = (Video(np.stack([shrink(f, edit_size) for f in c])) for c in clips)
+
+    def mean_score(references: Iterator[Pixels], others: Iterator[Pixels]) -> float:
+        scores = []
+        for index, pair in enumerate(zip(references, others, strict=True)):
+            before, after = (Video(shrink(frame, edit_size)[None]) for frame in pair)
             size = before.pixels.shape[1:3]
-            target = Video(np.stack([resize(frame, *size) for frame in aim])) if aim else None
-            totals[column] += len(run) * score(metric, before, after, target, victim=model)
-        count += len(run)
-    return Remaining(name, *(totals / count).tolist())
+            target = Video(resize(target_of(index), *size)[None]) if target_of else None
+            scores.append(score(metric, before, after, target, victim=model))
+        return fmean(scores)
+
+    with TemporaryDirectory() as folder:
+
+        def uploaded(frames: Iterator[Pixels], name: str) -> Iterator[Pixels]:
+            with open_writer(path := Path(folder, name), delivered, crf=UPLOAD_CRF) as writer:
+                for frame in frames:
+                    writer.write(_scale_down(frame))
+            return open_clip(path).frames()
+
+        # An upload shifts the clean clip's latents too, and a shift must not be credited with that.
+        reference = map(_scale_down, original()) if target_of else uploaded(original(), "clean.mp4")
+        after_upload = mean_score(reference, uploaded(delivered.frames(), "protected.mp4"))
+    return Remaining(name, mean_score(original(), delivered.frames()), after_upload)
 
 
-def _scale_down(frames: Sequence[Pixels]) -> Pixels:
-    height, width = (max(1, round(side * UPLOAD_SCALE)) for side in frames[0].shape[:2])
-    return np.stack([resize(frame, height, width) for frame in frames])
-
-
-def _upload(frames: Sequence[Pixels]) -> Pixels:
-    return transcode(_scale_down(frames), "h264", UPLOAD_CRF)
+def _scale_down(frame: Pixels) -> Pixels:
+    height, width = (max(1, round(side * UPLOAD_SCALE)) for side in frame.shape[:2])
+    return resize(frame, height, width)

@@ -84,6 +84,7 @@ class Bench:
             pytest.skip(job.protector.skip_reason)
         cells, before = self._cells[job], self._bar.done
         benchmark.group = self._suite.name
+        benchmark.params = None  # They would be saved as text, with this machine's paths in it.
         self._bar.update(before, str(job))
         try:
             with self._uncaptured(), self._stopping_on_full_disk():

@@ -1,13 +1,14 @@
 """One cell, from clip to record. Pytest, local workers and Slurm all come through here."""
 
 import errno
-import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from uvcg.harness.errors import ContractError, IncompatibleError, InputError
 from uvcg.harness.frames import Pixels, to_pixels
@@ -16,6 +17,7 @@ from uvcg.harness.records import MetricInfo, Record, Role
 from uvcg.harness.report.previews import save_preview
 from uvcg.harness.run.environment import environment
 from uvcg.harness.run.stages import Editing, Video, protected, scored, shared
+from uvcg.harness.suite.choice import public_value, without_folders
 from uvcg.harness.suite.plan import SECOND_SEED, Cell
 
 
@@ -55,8 +57,7 @@ def unfinished(cell: Cell, error: BaseException) -> Record:
     is_explained = isinstance(error, ContractError | IncompatibleError | InputError)
     reason = str(error) if is_explained else f"{type(error).__name__}: {error}"
     status = "skipped" if isinstance(error, IncompatibleError) else "failed"
-    home = re.escape(str(Path.home()))
-    return _record(cell, status=status, reason=re.sub(rf"{home}\b", "~", reason)[:2000])
+    return _record(cell, status=status, reason=without_folders(reason)[:2000])
 
 
 def is_disk_full(error: BaseException) -> bool:
@@ -77,6 +78,7 @@ def _scores(cell: Cell, videos: dict[Role, Video], arrived: Video) -> Iterator[t
         name, needs = metric.info.name, metric.method.needs
         if not all(available[need] for need in needs):
             continue
+        measure = partial(scored, metric, clip_name=job.footage.info.name)
         words = prompt if "prompt" in needs else None
         cycled = None
         if target is not None and "target" in needs:
@@ -84,23 +86,23 @@ def _scores(cell: Cell, videos: dict[Role, Video], arrived: Video) -> Iterator[t
         aim = None if cycled is None else reframed(cycled)
 
         if metric.method.scope == "latent":
-            yield name, scored(metric, reframed(original.pixels), arrived, aim, words, cell.judge)
+            yield name, measure(reframed(original.pixels), arrived, aim, words, cell.judge)
             continue
         if metric.method.scope == "pair":
             whole_aim = None if cycled is None else Video(cycled)
-            visibility = scored(metric, original, videos["protected"], whole_aim, words)
+            visibility = measure(original, videos["protected"], whole_aim, words)
             yield f"{name}-visibility", visibility
         if cell.editor:
             clean = videos["clean_edit"]
-            yield name, (effect := scored(metric, clean, videos["protected_edit"], aim, words))
+            yield name, (effect := measure(clean, videos["protected_edit"], aim, words))
             if metric.method.scope == "clip":
-                yield f"{name}-clean", (baseline := scored(metric, clean, clean, aim, words))
+                yield f"{name}-clean", (baseline := measure(clean, clean, aim, words))
                 yield f"{name}-drop", baseline - effect
 
 
 def _amplified(original: Pixels, guarded: Pixels, epsilon: int) -> Pixels:
     """The perturbation around grey, with ±ε stretched to black and white."""
-    difference = guarded.astype(np.int16) - original
+    difference: NDArray[np.int16] = guarded.astype(np.int16) - original
     return (127 + difference * 127 // epsilon).astype(np.uint8)
 
 
@@ -120,7 +122,8 @@ def _record(cell: Cell, **outcome: Any) -> Record:
         else protector,
         countermeasure=cell.countermeasure.info,
         editor=editor.info if editor else None,
-        prompt=cell.prompt,
+        prompt=cell.prompt
+        and cell.prompt.model_copy(update={"settings": public_value(dict(cell.prompt.settings))}),
         epsilon=job.epsilon,
         seed=job.seed,
         surrogate=public_name(surrogate) if surrogate else None,

@@ -86,6 +86,8 @@ def _return_free_memory() -> None:
     """Without this, what earlier work freed would count towards the peak."""
     if device().type == "cuda":
         torch.cuda.empty_cache()
+    elif device().type == "mps":
+        torch.mps.empty_cache()
     elif platform.libc_ver()[0] == "glibc":
         ctypes.CDLL("libc.so.6").malloc_trim(0)
 

@@ -1,6 +1,7 @@
 """Streaming a clip through a protector: seeded, timed, held to its budget, and resumable."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -29,16 +30,16 @@ class Job:
     epsilon: int
     seed: int
 
+    def target_of(self, frame: int) -> Pixels:
+        assert self.target is not None
+        return self.target[self.protector.target_index(frame, len(self.target), self.seed)]
+
     def window(self, pixels: Pixels, start: int, generator: torch.Generator) -> Window:
         targets = None
         if self.protector.needs_target and self.target is not None:
-            chosen = [
-                self.protector.target_index(frame, len(self.target), self.seed)
-                for frame in range(start, start + len(pixels))
-            ]
-            height, width = pixels.shape[1:3]
-            aimed = np.stack([self.target[index][:height, :width] for index in chosen])
-            targets = to_frames(aimed).to(device())
+            count, height, width, _ = pixels.shape
+            aimed = [self.target_of(start + frame)[:height, :width] for frame in range(count)]
+            targets = to_frames(np.stack(aimed)).to(device())
         frames = to_frames(pixels).to(device())
         return Window(frames, targets, self.epsilon, generator, start, self.clip_name, self.length)
 
@@ -100,7 +101,8 @@ def warm_up(job: Job, cpu_side: int = 64) -> float | None:
     corner = frame[None, :side, :side]
     brief = job.protector.model_copy(update={"steps": min(steps, 2)})
     meter = Meter(lambda _: None)
-    with seeded("warm-up") as generator, meter.measuring(shared_device=False):
+    # A protector may need a whole window or a fixed size. A real fault shows in the real run.
+    with suppress(Exception), seeded("warm-up") as generator, meter.measuring(shared_device=False):
         brief.protect(job.window(corner, 0, generator), {})
     if meter.cost is None or meter.cost.step_seconds is None:
         return None

@@ -1,5 +1,6 @@
 """Tasks as Slurm job arrays, through submitit."""
 
+import os
 import shutil
 import subprocess
 import time
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 
+from uvcg.harness.digests import digest
 from uvcg.harness.errors import ContractError, InputError
 from uvcg.harness.run.cell import unfinished
 from uvcg.harness.run.folder import ResultFolder
@@ -41,18 +43,18 @@ def run_on_slurm(
     """Submit every round at once, each waiting for the one before, and wait for them all."""
     import submitit
 
-    arrays: list[str] = []
+    previous = None
     try:
         for tasks in filter(None, rounds):
             executor = submitit.SlurmExecutor(folder.path / "slurm")
             executor.update_parameters(
-                job_name=f"uvcg-{tasks[0].stage}",
+                job_name=_job_name(folder),
                 partition=slurm.partition,
                 gres=f"gpu:{slurm.gpus}" if slurm.gpus else None,
                 cpus_per_task=slurm.cpus,
                 mem=f"{slurm.memory_gb}G" if slurm.memory_gb else None,
                 time=slurm.minutes,
-                dependency=f"afterany:{arrays[-1]}" if arrays else None,
+                dependency=f"afterany:{previous}" if previous else None,
             )
             # Dealt in turn, each shard stays sorted by model and loads each model once.
             shards = [tasks[first :: slurm.jobs] for first in range(min(slurm.jobs, len(tasks)))]
@@ -61,13 +63,12 @@ def run_on_slurm(
             except submitit.core.utils.FailedJobError as error:
                 reason = " ".join(str(error).split())
                 raise InputError(f"Slurm refused the jobs: {reason}") from error
-            arrays.append(jobs[0].job_id.partition("_")[0])
-        while _still_queued(arrays):
+            previous = jobs[0].job_id.partition("_")[0]
+        while _has_jobs(folder):
             on_tick()
             time.sleep(_POLL_SECONDS)
     except BaseException:
-        if arrays:
-            subprocess.run(["scancel", *arrays], check=False)
+        cancel_jobs(folder)
         raise
 
     # Without accounting Slurm forgets how a job ended, so the records are the only evidence.
@@ -81,9 +82,25 @@ def _run_shard(folder: ResultFolder, workers: int, tasks: list[Task]) -> None:
     run_on_workers([tasks], folder, workers)
 
 
-def _still_queued(arrays: list[str]) -> bool:
-    listing = subprocess.run(
-        ["squeue", "--me", "--noheader", "--format=%F"], capture_output=True, text=True, check=False
-    )
+def cancel_jobs(folder: ResultFolder) -> None:
+    """End the folder's jobs, which outlive a command that was killed or lost its terminal."""
+    if (folder.path / "slurm").is_dir() and shutil.which("scancel"):
+        cancelled = _slurm("scancel", f"--name={_job_name(folder)}").returncode == 0
+        while cancelled and _has_jobs(folder):
+            time.sleep(1)
+
+
+def _job_name(folder: ResultFolder) -> str:
+    return f"uvcg-{digest(str(folder.path.resolve()))[:12]}"
+
+
+def _has_jobs(folder: ResultFolder) -> bool:
+    listing = _slurm("squeue", "--all", "--noheader", f"--name={_job_name(folder)}")
     # A controller that does not answer just now has not thereby finished the jobs.
-    return listing.returncode != 0 or not set(arrays).isdisjoint(listing.stdout.split())
+    return listing.returncode != 0 or bool(listing.stdout.strip())
+
+
+def _slurm(*command: str) -> subprocess.CompletedProcess[bytes]:
+    """Run a command on the user's own jobs, free of their default filters and prompts."""
+    plain = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+    return subprocess.run([*command, "--me"], capture_output=True, env=plain, check=False)

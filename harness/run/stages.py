@@ -161,12 +161,18 @@ def scored(
     target: Video | None = None,
     prompt: str | None = None,
     victim: str | None = None,
+    *,
+    clip_name: str,
 ) -> float:
     def compute() -> cache.Entry:
         return cache.Entry(note=score(metric.method, reference, other, target, prompt, victim))
 
     clips = [video and video.sha256 for video in (reference, other, target)]
-    key = _key("score", metric.identity, clips, prompt, victim and encoder_fingerprint(victim))
+    encoder, external = (
+        victim and encoder_fingerprint(victim),
+        metric.method.external_inputs(clip_name),
+    )
+    key = _key("score", metric.identity, external, clips, prompt, encoder)
     return float(cache.fetch(key, compute).note)
 
 
@@ -181,7 +187,8 @@ def score(
     if reference.pixels.shape != other.pixels.shape:
         shapes = describe_shape(reference.pixels), describe_shape(other.pixels)
         raise ContractError("{} cannot be compared with {}".format(*shapes))
-    sample = Sample(reference.frames(), other.frames(), target and target.frames(), prompt, victim)
+    aim = target.frames() if target else None
+    sample = Sample(reference.frames(), other.frames(), aim, prompt, victim)
     with seeded("score"), torch.no_grad():
         value = float(metric.score(sample))
     if math.isnan(value):

@@ -15,8 +15,7 @@ from uvcg.harness.report.write import write_reports
 from uvcg.harness.run.cell import skip_reason, unfinished
 from uvcg.harness.run.folder import ResultFolder
 from uvcg.harness.run.progress import ProgressBar
-from uvcg.harness.run.slurm import Slurm, run_on_slurm
-from uvcg.harness.run.stages import forget
+from uvcg.harness.run.slurm import Slurm, cancel_jobs, run_on_slurm
 from uvcg.harness.run.tasks import Task, Worker, arrange
 from uvcg.harness.run.workers import run_on_workers
 from uvcg.harness.suite.budget import breaches
@@ -55,10 +54,7 @@ def run_suite(
     cells = plan_here(suite, slurm)
     fresh = fresh or suite.budget is not None
     with opened(suite, cells, out, console, keep_finished=not fresh) as folder:
-        if fresh:
-            for protection in {cell.protection for cell in cells}:
-                forget(protection)
-        execute(cells, folder, console, workers, slurm)
+        execute(cells, folder, console, workers, slurm, fresh)
     return load_results([out])
 
 
@@ -75,6 +71,7 @@ def opened(
         reported=suite.reported,
     )
     with folder.claimed():
+        cancel_jobs(folder)
         current = {cell.id: cell.inputs for cell in cells} if keep_finished else {}
         if moved := folder.begin(manifest, current):
             console.print(f"Moved {moved} earlier records to {out / 'superseded'}", markup=False)
@@ -95,12 +92,13 @@ def execute(
     console: Console,
     workers: int | None = None,
     slurm: Slurm | None = None,
+    fresh: bool = False,
 ) -> None:
     """Give a record to each of the cells that has none."""
     for cell in cells:
         if reason := skip_reason(cell):
             folder.write(unfinished(cell, IncompatibleError(reason)))
-    rounds = arrange([cell for cell in cells if not folder.record_path(cell.id).exists()])
+    rounds = arrange([cell for cell in cells if not folder.record_path(cell.id).exists()], fresh)
     tasks = [task for tasks in rounds for task in tasks]
     work = [task.work() for task in sorted(tasks, key=lambda task: task.number)]
     folder.announce(work)

@@ -6,18 +6,24 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from uvcg.harness.errors import ContractError
+from uvcg.harness.models.device import synchronise
 from uvcg.harness.models.resident import release_models
 from uvcg.harness.run import cache
 from uvcg.harness.run.cell import run_cell, unfinished
 from uvcg.harness.run.cost import OnEvaluations
 from uvcg.harness.run.folder import ResultFolder
-from uvcg.harness.run.stages import Editing, Video, protected, protection_key, shared
+from uvcg.harness.run.stages import Editing, Video, forget, protected, protection_key, shared
 from uvcg.harness.suite.plan import Cell
 
 Stage = Literal["protect", "edit", "score"]
 
 # For the ETA: a frame's edit and its scores, in gradient evaluations of that frame.
 _RECONSTRUCT_WORK, _PROMPTED_WORK, _SCORE_WORK = 2, 100, 3
+
+
+class DeviceLostError(ContractError):
+    """After some CUDA errors, every later call in the same process fails too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +34,8 @@ class Task:
     stage: Stage
     cells: list[Cell]
     """The cells that depend on it."""
+    fresh: bool
+    """Protect anew. The worker drops the old entry, since the key depends on its device."""
 
     @property
     def models(self) -> Hashable:
@@ -47,7 +55,7 @@ class Task:
         cell = self.cells[0]
         job, frames = cell.protection, cell.protection.footage.info.frames
         if self.stage == "protect":
-            if cache.contains(protection_key(job.inputs)):
+            if not self.fresh and cache.contains(protection_key(job.inputs)):
                 return 0
             return job.protector.method.planned_evaluations(frames) * self.evaluation_work
         edit = _PROMPTED_WORK if cell.prompt else _RECONSTRUCT_WORK if cell.editor else 0
@@ -63,7 +71,7 @@ class Task:
         return f"{cell.editor or 'scoring'}: {subject} after {cell.countermeasure}"
 
 
-def arrange(cells: list[Cell]) -> list[list[Task]]:
+def arrange(cells: list[Cell], fresh: bool = False) -> list[list[Task]]:
     """Three rounds of tasks. Within a round they are independent, and sorted by their models."""
 
     def clean_branch(cell: Cell) -> Hashable:
@@ -79,7 +87,7 @@ def arrange(cells: list[Cell]) -> list[list[Task]]:
         groups = defaultdict(list)
         for cell in members:
             groups[key(cell)].append(cell)
-        tasks = [Task(count + n, stage, group) for n, group in enumerate(groups.values())]
+        tasks = [Task(count + n, stage, group, fresh) for n, group in enumerate(groups.values())]
         rounds.append(sorted(tasks, key=lambda task: str(task.models)))
         count += len(tasks)
     return rounds
@@ -104,6 +112,8 @@ class Worker:
                 self._models = task.models
             if task.stage == "protect":
                 job = cells[0].protection
+                if task.fresh:
+                    forget(job)
                 self._attempt(cells, lambda: protected(job, on_evaluations, self._shared_device))
                 return
             editing = Editing()
@@ -127,6 +137,13 @@ class Worker:
         except (Exception, SystemExit) as error:  # Wrapped scripts are apt to call sys.exit().
             for cell in cells:
                 self._folder.write(unfinished(cell, error))
+            try:
+                synchronise()
+            except RuntimeError:
+                raise DeviceLostError(
+                    f"{cells[0].protection} left the GPU unusable to this process: repeat the "
+                    "command with --workers, which replaces such a process"
+                ) from error
 
 
 def pending(task: Task, folder: ResultFolder) -> list[Cell]:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import torch
 
@@ -16,7 +17,7 @@ from uvcg.harness.errors import ContractError
 from uvcg.harness.models.device import device
 from uvcg.harness.run.cell import unfinished
 from uvcg.harness.run.folder import ResultFolder
-from uvcg.harness.run.tasks import Task, Worker, pending
+from uvcg.harness.run.tasks import DeviceLostError, Task, Worker, pending
 
 _worker: Worker
 
@@ -67,7 +68,7 @@ def run_on_workers(
                     seat, task = idle.pop(), queue.popleft()
                     try:
                         future = pools[seat].submit(_perform, task)
-                    except BrokenProcessPool:
+                    except BrokenProcessPool:  # It died while idle.
                         pools[seat] = _start(seat, folder)
                         future = pools[seat].submit(_perform, task)
                     busy[future] = seat, task
@@ -76,8 +77,13 @@ def run_on_workers(
                     idle.append(seat)
                     try:
                         future.result()
+                        continue
                     except BrokenProcessPool:
                         _fail_current(task, folder)
+                    except DeviceLostError:
+                        pools[seat].shutdown()
+                    pools[seat] = _start(seat, folder)
+                    if pending(task, folder):
                         queue.appendleft(task)
                 on_tick()
     finally:
@@ -96,15 +102,17 @@ def _fail_current(task: Task, folder: ResultFolder) -> None:
 
 def _start(seat: Seat, folder: ResultFolder) -> ProcessPoolExecutor:
     context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
-    return ProcessPoolExecutor(1, context, initializer=_take_seat, initargs=(seat, folder))
+    pool = ProcessPoolExecutor(1, context, initializer=_take_seat, initargs=(seat, folder))
+    # The GPU must be chosen before the child imports anything, so it is born with the choice.
+    with patch.dict(os.environ, {} if seat.gpu is None else {"CUDA_VISIBLE_DEVICES": seat.gpu}):
+        pool.submit(int)
+    return pool
 
 
 def _take_seat(seat: Seat, folder: ResultFolder) -> None:
     global _worker
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C for everyone.
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    if seat.gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = seat.gpu
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, seat.cores)
     torch.set_num_threads(min(len(seat.cores), torch.get_num_threads()))

@@ -1,5 +1,6 @@
 """A method with its weights fetched and its identity fixed, ready to be cached and recorded."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -109,27 +110,28 @@ def describe_parameters(
     for key, field in type(method).model_fields.items():
         value = getattr(method, key)
         jsonable = to_jsonable_python(value, serialize_unknown=True)
-        parameters[key] = _public(jsonable, None if key == "model" else spec.folder)
+        parameters[key] = public_value(jsonable, None if key == "model" else spec.folder)
         if key != "model" and value != field.get_default(call_default_factory=True):
             overrides[key] = parameters[key]
     return parameters, overrides
 
 
-def _public(value: JsonValue, folder: Path | None) -> JsonValue:
-    """Paths lose the folders that lie above the suite, which may hold a user's name."""
+def public_value(value: Any, folder: Path | None = None) -> Any:
+    """Paths become relative to the suite's folder where they can, and bare names otherwise."""
     if isinstance(value, list):
-        return [_public(item, folder) for item in value]
+        return [public_value(item, folder) for item in value]
     if isinstance(value, dict):
-        return {key: _public(item, folder) for key, item in value.items()}
+        return {key: public_value(item, folder) for key, item in value.items()}
     if not isinstance(value, str):
         return value
-    if (
-        folder
-        and Path(value).is_relative_to(folder.absolute())
-        and folder.absolute() != folder.parent
-    ):
-        value = str(Path(value).relative_to(folder.absolute()))
-    return public_name(value).replace(str(Path.home()), "~")
+    if folder and folder.absolute().name and Path(value).is_relative_to(folder.absolute()):
+        return Path(value).relative_to(folder.absolute()).as_posix()
+    return without_folders(public_name(value))
+
+
+def without_folders(text: str) -> str:
+    """Cut each absolute path to its last part, since the rest is apt to name a user."""
+    return re.sub(r"(?<![\w.:/~}])/(?:[^\s/'\"]+/)+", "", text.replace(f"{Path.home()}/", "/~/"))
 
 
 def _code(method: Method) -> str:

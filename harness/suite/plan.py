@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from itertools import product
 from typing import Any
 
-from uvcg.harness.contracts import Countermeasure, Editor, Metric, Protector
+from uvcg.harness.contracts import Countermeasure, Editor, Method, Metric, Protector
 from uvcg.harness.digests import digest
 from uvcg.harness.errors import InputError, suggest
 from uvcg.harness.models.vae import DEFAULT_VAE, vae_checkpoint
@@ -110,6 +110,10 @@ def plan_cells(suite: Suite, whole_workload: bool = True) -> list[Cell]:
         changes = Prompt.model_validate_json(prompt_json).settings[editor.info.name]
         return Choice.resolve(editor.spec.with_parameters(changes))
 
+    @cache
+    def external_inputs(choice: Choice[Method], clip: str) -> str:
+        return choice.method.external_inputs(clip)
+
     def edits(clip: ClipSpec) -> Iterator[tuple[Any, Any, Prompt | None]]:
         if not editors:
             yield None, None, None
@@ -127,8 +131,6 @@ def plan_cells(suite: Suite, whole_workload: bool = True) -> list[Cell]:
 
     cells = {}
     for spec, clip in zip(suite.chosen_clips, footage, strict=True):
-        name = clip.info.name
-        external = {c: c.method.external_inputs(name) for c in (*countermeasures, *editors)}
         protections = [
             protection(
                 clip, protector, epsilon, seed, allowance(full, spec, protector, suite is full)
@@ -145,7 +147,8 @@ def plan_cells(suite: Suite, whole_workload: bool = True) -> list[Cell]:
         ):
             if job.is_second_seed and prompt is None:
                 continue
-            outside = external[countermeasure] + external.get(editor, "")
+            used = filter(None, (countermeasure, tailored, *metrics))
+            outside = "".join(external_inputs(choice, clip.info.name) for choice in used)
             cell = Cell(
                 suite.name, job, countermeasure, editor, tailored, prompt, tuple(metrics), outside
             )
@@ -210,6 +213,10 @@ def check_methods(suite: Suite) -> None:
                 if name not in known_editors:
                     remedy = suggest(name, known_editors)
                     raise InputError(f"clip {clip.label} has settings for '{name}': {remedy}")
+                if "model" in changes:
+                    raise InputError(
+                        f"a prompt of clip {clip.label} sets the model: set it on the editor"
+                    )
                 for spec in prompted:
                     if spec.label == name:
                         spec.with_parameters(changes).create()

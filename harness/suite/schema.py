@@ -67,7 +67,7 @@ class _Table(BaseModel):
 
 class ClipSpec(_Table):
     path: Annotated[Path, PlainValidator(_clip_path)]
-    name: str | None = Field(None, min_length=1)
+    name: str | None = Field(default=None, min_length=1)
     target: Annotated[Path | Literal["auto"] | None, PlainValidator(_target)] = None
     frames: PositiveInt | None = None
     caption: str = ""
@@ -103,12 +103,12 @@ def _methods(kind: Kind) -> PlainValidator:
 class Suite(_Table):
     """Every key has a default, so that a file may extend another by giving only a few."""
 
-    name: str = Field("suite", pattern=r"^\w[\w .+-]*$")
+    name: str = Field(default="suite", pattern=r"^\w[\w .+-]*$")
     description: str = ""
-    size: int | None = Field(None, ge=MIN_SIZE, le=MAX_SIZE)
+    size: int | None = Field(default=None, ge=MIN_SIZE, le=MAX_SIZE)
     frames: PositiveInt | None = None
     epsilon: list[int] = [DEFAULT_EPSILON]
-    seeds: list[Annotated[int, Field(ge=0, le=MAX_SEED)]] = Field([0], min_length=1)
+    seeds: list[Annotated[int, Field(ge=0, le=MAX_SEED)]] = Field(default=[0], min_length=1)
     protectors: Annotated[list[MethodSpec], _methods("protector")] = []
     countermeasures: Annotated[list[MethodSpec], _methods("countermeasure")] = [
         MethodSpec("countermeasure", "none")
@@ -118,7 +118,7 @@ class Suite(_Table):
         MethodSpec("metric", name) for name in ("lpips-vgg", "ssim", "psnr")
     ]
     clips: list[ClipSpec] = []
-    only: list[str] | None = Field(None, min_length=1)
+    only: list[str] | None = Field(default=None, min_length=1)
     target_strategy: Literal["same-category", "simple"] = "same-category"
     caption_model: ModelName = DEFAULT_CAPTIONER
     second_seed: bool = False

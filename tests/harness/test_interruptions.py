@@ -9,6 +9,7 @@ import subprocess
 
 import numpy as np
 import pytest
+import torch
 
 from support.clips import pan
 from support.processes import die_at_file_operation, wait_for
@@ -16,6 +17,7 @@ from support.workspace import UVCG
 from uvcg.harness.media.clip import read_clip
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.run.folder import ResultFolder
+from uvcg.harness.run.workers import divide_machine
 
 
 @pytest.fixture
@@ -135,9 +137,9 @@ def test_slurm_survives_a_cancelled_job_and_matches_one_process(workspace, monke
     slurm = ["--slurm", "--jobs", "1", "--cpus", "1", "--minutes", "5", "--set", 'only=["one"]']
     command = [UVCG, "run", "suite.toml", "--out", "out", *slurm]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as driver:
-        queue = ["squeue", "--me", "--noheader", "--name=uvcg-score"]
-        wait_for(lambda: subprocess.check_output(queue))
-        subprocess.run(["scancel", "--me", "--name=uvcg-score"], check=True)
+        queue = ["squeue", "--me", "--noheader", "--format=%F", "--sort=i"]
+        wait_for(lambda: len(subprocess.check_output(queue).split()) == 3)
+        subprocess.run(["scancel", subprocess.check_output(queue).split()[-1]], check=True)
         assert b"Slurm job was cancelled" in driver.stderr.read()
     assert driver.returncode == 1
     assert sum(event.startswith("protect") for event in workspace.events()) == 4
@@ -147,3 +149,19 @@ def test_slurm_survives_a_cancelled_job_and_matches_one_process(workspace, monke
     monkeypatch.setenv("UVCG_CACHE", str(workspace.path / "other-cache"))
     assert workspace.run('only=["one"]', out="alone") == 0
     assert workspace.scores() == workspace.scores("alone")
+
+
+def test_workers_that_cannot_start_fail_their_cells_and_end(workspace, monkeypatch):
+    monkeypatch.setenv("PYTHONHOME", str(workspace.path / "absent"))
+    assert workspace.run('only=["one"]', options=["--workers", 1]) == 1
+    assert [record.status for record in workspace.records()] == ["failed"] * 2
+
+
+def test_each_gpu_gets_a_worker_of_its_own(monkeypatch):
+    monkeypatch.setattr("uvcg.harness.run.workers.device", lambda: torch.device("cuda"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    assert [(seat.gpu, seat.is_shared) for seat in divide_machine(2)] == [
+        ("3", False),
+        ("5", False),
+    ]
+    assert all(seat.is_shared for seat in divide_machine(3))

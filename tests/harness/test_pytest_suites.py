@@ -38,6 +38,7 @@ def test_saved_runs_catch_planted_regressions(workspace):
     assert (workspace.path / "runs" / "mine" / "leaderboard.csv").exists()
     text = saved(workspace, "run").read_text()
     assert f'"{socket.gethostname()}"' not in text
+    assert str(workspace.path) not in text
     cases = {case["name"]: case for case in json.loads(text, parse_constant=float)["benchmarks"]}
     assert sorted(cases) == ["test_protect[mine-one-Drift]", "test_protect[mine-one-noise]"]
     extra = cases["test_protect[mine-one-Drift]"]["extra_info"]

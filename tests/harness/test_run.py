@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import socket
 from collections import Counter
 from pathlib import Path
@@ -12,6 +13,7 @@ from support.plugins import Drift
 from support.vae import build_tiny_vae
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.run import cache
+from uvcg.harness.suite.choice import without_folders
 
 
 def kinds(events):
@@ -104,15 +106,40 @@ def test_a_change_never_hits_a_stale_entry(workspace, change):
 
 
 def test_a_file_that_a_plugin_imports_counts_as_its_code(workspace):
-    from uvcg.harness import registry
-    from uvcg.harness.digests import _saved_code_digest, code_digest
-
-    (workspace.path / "my_constants.py").write_text("GAIN = 1")
     workspace.edit_file("plugins.py", "import torch\n", "import my_constants\nimport torch\n")
-    before = code_digest(registry.find("protector", "plugins.py:Drift"))
-    (workspace.path / "my_constants.py").write_text("GAIN = 2")
-    _saved_code_digest.cache_clear()  # As a new process would start.
-    assert code_digest(registry.find("protector", "plugins.py:Drift")) != before
+    workspace.edit_file("plugins.py", "self.strength * walk", "my_constants.GAIN * walk")
+    visibility = []
+    for gain in ("1", "0.1"):
+        # A second folder stands for an edit, and also has a helper of the same name as the first.
+        (folder := workspace.path / gain).mkdir()
+        shutil.copy("plugins.py", folder)
+        (folder / "my_constants.py").write_text(f"GAIN = {gain}")
+        assert (
+            workspace.run(f'protectors=["{gain}/plugins.py:Drift"]', 'only=["one"]', "editors=[]")
+            == 0
+        )
+        visibility.append(workspace.records()[0].scores["psnr-visibility"])
+    assert visibility[1] > visibility[0] + 10
+
+
+def test_a_metrics_outside_inputs_count_and_a_protector_may_need_its_whole_window(workspace):
+    settings = ['protectors=["plugins.py:Motion"]', 'metrics=["plugins.py:Lookup"]', "editors=[]"]
+    for value in (1, 2):
+        (workspace.path / "value").write_text(str(value))
+        assert workspace.run(*settings, 'only=["one"]') == 0
+        assert workspace.records()[0].scores == {"Lookup-visibility": value}
+
+
+@pytest.mark.parametrize(
+    ("text", "public"),
+    [
+        ("--weights=/scratch/alice/x.pt", "--weights=x.pt"),
+        ("No such file: '/data/alice/a.png'", "No such file: 'a.png'"),
+        ("{output}/frames/0.png of org/model at https://a.example/b/c", None),
+    ],
+)
+def test_records_lose_the_folders_of_absolute_paths(text, public):
+    assert without_folders(text) == (public or text)
 
 
 def test_a_protection_follows_the_encoders_weights_and_not_its_name(workspace):
@@ -162,7 +189,7 @@ def test_failed_and_skipped_cells_keep_their_reasons_and_the_rest_go_on(workspac
         "over budget by 2",
         "NaN",
         "allocate",
-        "cannot open ~/secret",
+        "cannot open secret",
         "kind of U-Net",
     ):
         assert expected in reasons

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import torch
 
-from uvcg.harness.contracts import Editor, Protector
+from uvcg.harness.contracts import Editor, Metric, Protector
 from uvcg.harness.errors import IncompatibleError
 from uvcg.harness.tally import GRADIENT_EVALUATIONS, tally
 
@@ -62,6 +62,23 @@ class Faulty(Protector):
             case "interrupted":
                 raise KeyboardInterrupt
         raise RuntimeError(f"cannot open {Path.home()}/secret")
+
+
+class Motion(Protector):
+    steps: int = 1
+
+    def protect(self, window, state):
+        return window.project(window.frames + window.frames[1] - window.frames[0]), state
+
+
+class Lookup(Metric):
+    stronger = "higher"
+
+    def external_inputs(self, clip):
+        return Path("value").read_text()
+
+    def score(self, sample):
+        return float(Path("value").read_text())
 
 
 class Invert(Editor):

@@ -41,6 +41,8 @@ class TuneAVideo(DiffusionEditor):
     inversion_steps: Steps | None = None
     """Unless set: as many as `steps`."""
     learning_rate: PositiveFloat = 3e-5
+    tune_down_blocks: bool = False
+    """The authors mark them as trainable, but their checkpointing lets no gradient reach them."""
 
     def analyse(self, frames: Tensor, caption: str, seed: int) -> Tuned:
         generator = seeded(seed)
@@ -49,7 +51,9 @@ class TuneAVideo(DiffusionEditor):
         if count is None:
             count = self.in_proportion(_AUTHORS_TUNING_STEPS)
         posterior = encode_posterior(self.model, frames)
-        latents = tune(video, posterior, caption, count, self.learning_rate, generator)
+        latents = tune(
+            video, posterior, caption, count, self.learning_rate, generator, self.tune_down_blocks
+        )
 
         top = video.schedule.timesteps(self.steps)[0]
         grid = video.schedule.timesteps(self.inversion_steps or self.steps)

@@ -34,7 +34,7 @@ def gather(features: Tensor, sources: Sources) -> Tensor:
 
 
 def split_heads(features: Tensor, heads: int) -> Tensor:
-    return features.unflatten(2, (heads, -1)).transpose(1, 2)
+    return torch.unflatten(features, 2, (heads, -1)).transpose(1, 2)
 
 
 def merge_heads(features: Tensor) -> Tensor:
@@ -43,8 +43,8 @@ def merge_heads(features: Tensor) -> Tensor:
 
 def attend(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
     """Multi-head attention that never holds the probabilities in memory."""
-    split = (split_heads(features, heads) for features in (query, key, value))
-    return merge_heads(functional.scaled_dot_product_attention(*split))
+    query, key, value = (split_heads(features, heads) for features in (query, key, value))
+    return merge_heads(functional.scaled_dot_product_attention(query, key, value))
 
 
 def transformer_blocks(unet: Any) -> dict[str, Any]:

@@ -16,9 +16,10 @@ def tune(
     steps: int,
     learning_rate: float,
     generator: torch.Generator,
+    down_blocks: bool,
 ) -> Tensor:
     """Train an inflated fork's queries and temporal attention; return the last step's latents."""
-    trained = _detach_trained(video)
+    trained = _detach_trained(video, down_blocks)
     optimiser = torch.optim.AdamW(trained, learning_rate, weight_decay=0.01)
     half, device_type = video.dtype == torch.float16, posterior.mean.device.type
     scaler = torch.amp.GradScaler(device_type, enabled=half)
@@ -48,10 +49,12 @@ def tune(
     return latents
 
 
-def _detach_trained(video: Denoiser) -> list[nn.Parameter]:
+def _detach_trained(video: Denoiser, down_blocks: bool) -> list[nn.Parameter]:
     """Give the fork its own copy of each weight to train, in float32 so that updates register."""
     trained = []
-    for block in transformer_blocks(video.unet).values():
+    for place, block in transformer_blocks(video.unet).items():
+        if place.startswith("down_blocks.") and not down_blocks:
+            continue
         for layer in (block.attn1.to_q, block.attn2.to_q, block.temporal):
             for name, shared in list(layer.named_parameters()):
                 trained.append(nn.Parameter(shared.to(torch.float32, copy=True)))

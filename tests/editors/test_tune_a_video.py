@@ -35,15 +35,18 @@ def test_the_last_frame_reaches_the_first_through_the_norms(editor):
     assert_far(video.predict(changed, 501, context)[0], video.predict(LATENTS, 501, context)[0])
 
 
-def test_tuning_changes_only_queries_and_temporal_attention(editor, frames):
+@pytest.mark.parametrize(("shape", "down_blocks"), [("sd1", False), ("sd2", True)])
+def test_tuning_changes_only_queries_and_temporal_attention(shape, down_blocks, models, frames):
+    editor = TuneAVideo(model=models[shape])
     video = editor.video_denoiser(seeded(0))
     before = {name: weight.clone() for name, weight in video.unet.named_parameters()}
     large = torch.nn.functional.interpolate(frames, (96, 96))
     # The zero output weight lets no gradient reach the rest of its branch until the second step.
-    tune(video, encode_posterior(editor.model, large), "a cat", 2, 1e-3, seeded(0))
+    tune(video, encode_posterior(editor.model, large), "a cat", 2, 1e-3, seeded(0), down_blocks)
     changed = {name for name, new in video.unet.named_parameters() if not new.equal(before[name])}
-    assert changed == {name for name in before if re.search(r"attn\d\.to_q|temporal", name)}
-    assert len(changed) == 16 * 7
+    listed = {name for name in before if re.search(r"attn\d\.to_q|temporal", name)}
+    assert changed == {name for name in listed if down_blocks or "down_blocks" not in name}
+    assert len(changed) == 7 * (16 if down_blocks else 10)
 
 
 def test_frames_attend_to_the_first_and_the_previous():

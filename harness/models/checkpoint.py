@@ -9,7 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
-from huggingface_hub.errors import LocalEntryNotFoundError
+from huggingface_hub.errors import HFValidationError, LocalEntryNotFoundError
+from huggingface_hub.utils import validate_repo_id
 
 from uvcg.harness.errors import InputError, suggest
 from uvcg.harness.records import ModelInfo
@@ -84,8 +85,10 @@ class Checkpoint:
     def _is_local(self) -> bool:
         if Path(self.source).expanduser().is_dir():
             return True
-        if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", self.source):
-            return False
+        with suppress(HFValidationError):
+            validate_repo_id(self.source)
+            if "/" in self.source:
+                return False
         raise InputError(
             f"model '{self.source}' is no alias, hub id or folder: {suggest(self.source, ALIASES)}"
         )

@@ -38,6 +38,7 @@ PROTECT = ["protect", "one.mkv", "-o", "out", "--protector"]
         ),
         ([*RUN, "--set", 'editors=[{name="reconstruct", model="no/such"}]'], "UVCG_MODEL_NO_SUCH"),
         ([*PROTECT, "noise", "--set", "epsilon=256"], "out of range"),
+        ([*PROTECT, "uvcg", "--set", "model=models/sd--vae"], "no alias, hub id or folder"),
         ([*PROTECT, "noise", "--frames", "0"], "out of range"),
         ([*PROTECT, "uvcg", "--set", "steps=0"], "steps = 0"),
         ([*PROTECT, "uvcg", "--target", "absent.mp4"], "absent.mp4 does not exist"),

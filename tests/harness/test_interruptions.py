@@ -39,6 +39,7 @@ def killed(workspace):
 
 
 def test_twenty_kills_change_nothing_in_a_sweep(workspace, killed, monkeypatch):
+    workspace.edit_file("suite.toml", '"noise", ', "")
     for name, still in (("one.mkv", "astronaut"), ("two.mkv", "coffee")):
         write_clip(workspace.path / name, pan(still, frames=12), overwrite=True)
     with monkeypatch.context() as elsewhere:

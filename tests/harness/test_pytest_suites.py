@@ -66,11 +66,10 @@ def test_saved_runs_catch_planted_regressions(workspace):
 
 def test_a_failure_or_ctrl_c_keeps_the_finished_cases(workspace):
     faults = '{name="plugins.py:Faulty", fault={sweep=["loud", "interrupted"]}}'
-    result = pytest_suites(
-        workspace, "--set", f'protectors=["noise", {faults}]', "--benchmark-save"
-    )
+    workspace.edit_file("suite.toml", '"plugins.py:Drift"', faults)
+    result = pytest_suites(workspace, "--benchmark-save")
     assert result.returncode == 2
-    assert "over budget by 2" in result.stdout
+    assert "over budget by 2" in result.stdout, result.stdout
     (case,) = json.loads(saved(workspace, "run").read_text())["benchmarks"]
     assert case["name"] == "test_protect[mine-one-noise]"
 

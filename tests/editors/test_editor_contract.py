@@ -21,7 +21,7 @@ from uvcg.harness.registry import create
 QUICK = {
     "sdedit": {"strength": 1.0},
     "tokenflow": {"inversion_steps": 2, "chunk_size": 2},
-    "text2video-zero": {"chunk_size": 3},
+    "text2video-zero": {},
     "tune-a-video": {"tuning_steps": 1, "learning_rate": 0.01},
     "fatezero": {"blend_source": ["cat"], "min_cross_frame_width": 16},
 }
@@ -37,7 +37,7 @@ def build(name, models, shape="sd1"):
 @each_editor
 def test_one_frame_of_an_awkward_size_comes_back_whole(name, models):
     frames = to_frames(pan(frames=1, height=9, width=21))
-    editor = build(name, models, "velocity")
+    editor = build(name, models, "velocity").model_copy(update={"steps": 1, "inversion_steps": 1})
     editor.check()
     edited = editor.edit(editor.prepare(frames, "a cat", 0), DOG, 0)
     assert to_pixels(edited).shape == (1, 9, 21, 3)

@@ -49,6 +49,7 @@ def test_a_later_frame_changes_only_its_own_output(editor, frames):
 
 def test_noise_differs_by_slot_and_repeats_by_chunk(editor, frames):
     editor = editor.model_copy(update={"chunk_size": 3})
-    edited = editor.denoise(editor.analyse(frames[[0] * 4], "", 0), Prompt(text=ORDER), 0)
-    assert torch.equal(edited[:2], edited[2:])
+    edited = editor.denoise(editor.analyse(frames[[0] * 5], "", 0), Prompt(text=ORDER), 0)
+    assert len(edited) == 5
+    assert torch.equal(edited[:2], edited[2:4])
     assert_far(edited[0], edited[1])

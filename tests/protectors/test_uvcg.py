@@ -8,6 +8,7 @@ from support.clips import pan
 from support.protect import run_protector
 from uvcg.harness import registry
 from uvcg.harness.frames import to_frames, to_pixels
+from uvcg.harness.media.codec import transcode
 from uvcg.harness.models.vae import read_vae
 from uvcg.harness.run.seeding import seeded
 
@@ -107,14 +108,19 @@ def test_target_orders():
 
 
 @pytest.mark.weights
-def test_fast_beats_algorithm_1_at_equal_cost_and_robust_beats_it_after_h264():
-    from uvcg.harness.media.codec import transcode
-
+def test_fast_beats_algorithm_1_at_equal_cost():
     vae, clip = read_vae("sd-vae"), CLIP[:2]
-    plain, fast, robust = (
-        run_protector(name, clip, TARGET, steps=steps)[0]
-        for name, steps in [("uvcg", 15), ("uvcg-fast", 10), ("uvcg-robust", 15)]
-    )
+    plain, plain_cost = run_protector("uvcg", clip, TARGET, steps=15)
+    fast, fast_cost = run_protector("uvcg-fast", clip, TARGET, steps=10)
+    assert fast_cost.gradient_evaluations == plain_cost.gradient_evaluations
     assert pull(vae, clip, fast, TARGET) > pull(vae, clip, plain, TARGET) + 0.02
-    kept = [pull(vae, clip, transcode(result, "h264", 23), TARGET) for result in (robust, plain)]
-    assert kept[0] > kept[1] + 0.02
+
+
+def test_robust_keeps_more_than_algorithm_1_after_h264(tiny_vae):
+    # Ten frames reach a second window, and give the codec predicted frames to squeeze.
+    vae, clip, target = read_vae(tiny_vae), pan("astronaut", 10, 64, 64), pan("coffee", 10, 64, 64)
+    robust, plain = (
+        transcode(run_protector(name, clip, target, model=tiny_vae, steps=15)[0], "h264", 23)
+        for name in ("uvcg-robust", "uvcg")
+    )
+    assert pull(vae, clip, robust, target) > pull(vae, clip, plain, target) + 0.02

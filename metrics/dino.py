@@ -2,15 +2,13 @@
 
 from typing import Any, ClassVar
 
-import torch
 from PIL.Image import Image
-from safetensors import SafetensorError
 from torch import Tensor
 
 from uvcg.harness.contracts import Metric, Sample
-from uvcg.harness.errors import InputError
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.device import device
+from uvcg.harness.models.network import read_network
 from uvcg.harness.models.resident import resident
 from uvcg.harness.parameters import ModelName
 from uvcg.harness.records import Direction, Scope
@@ -30,16 +28,7 @@ def _load_dino(model: str) -> tuple[Any, Any]:
 
     logging.disable_progress_bar()
     folder = _checkpoint(model).fetch()
-    try:
-        network, report = AutoModel.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
-        )
-    except SafetensorError as error:
-        raise InputError(f"model {model} is damaged ({error}): download it again") from error
-    # transformers fills the gaps with random weights, and only logs it.
-    if missing := report["missing_keys"]:
-        raise InputError(f"model {model} lacks {min(missing)}: name a whole DINOv2 model")
-    return network.requires_grad_(False).to(device()), AutoImageProcessor.from_pretrained(folder)
+    return read_network(AutoModel, folder).to(device()), AutoImageProcessor.from_pretrained(folder)
 
 
 class DinoConsistency(Metric):

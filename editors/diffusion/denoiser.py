@@ -4,18 +4,16 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import chain
-from pathlib import Path
 from typing import Any, Self
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor
 
 from uvcg.editors.diffusion.ddim import Schedule
 from uvcg.editors.diffusion.latents import require_finite
 from uvcg.editors.diffusion.pipeline import pipeline_checkpoint, scheduler_config
-from uvcg.harness.errors import InputError
 from uvcg.harness.models.device import device
+from uvcg.harness.models.network import read_network
 from uvcg.harness.models.resident import resident
 
 
@@ -84,25 +82,12 @@ def load_denoiser(model: str, dtype: torch.dtype) -> Denoiser:
     folder = pipeline_checkpoint(model).fetch()
     scheduler = DDIMScheduler.from_config(scheduler_config(model))
     return Denoiser(
-        unet=_load_network(UNet2DConditionModel, folder / "unet", dtype),
+        unet=read_network(UNet2DConditionModel, folder / "unet", dtype).to(device()),
         dtype=dtype,
         tokenizer=CLIPTokenizer.from_pretrained(folder / "tokenizer"),
-        text_encoder=_load_network(CLIPTextModel, folder / "text_encoder", torch.float32),
+        text_encoder=read_network(CLIPTextModel, folder / "text_encoder").to(device()),
         schedule=Schedule(
             signal=tuple(scheduler.alphas_cumprod.tolist()),
             predicts_velocity=scheduler.config.prediction_type == "v_prediction",
         ),
     )
-
-
-def _load_network(kind: Any, folder: Path, dtype: torch.dtype) -> Any:
-    try:
-        network, report = kind.from_pretrained(
-            folder, dtype=dtype, use_safetensors=True, output_loading_info=True
-        )
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"{folder} cannot be read: download it again") from error
-    # Both libraries only warn about missing weights, and leave those layers random or empty.
-    if missing := sorted(report["missing_keys"]):
-        raise InputError(f"{folder} lacks weights such as {missing[0]}: download it again")
-    return network.to(device()).requires_grad_(False).eval()

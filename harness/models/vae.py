@@ -14,6 +14,7 @@ from uvcg.harness.errors import InputError
 from uvcg.harness.frames import pad_to_multiple
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.device import device
+from uvcg.harness.models.network import read_network
 from uvcg.harness.models.resident import resident
 
 DEFAULT_VAE = "sd-vae"
@@ -35,8 +36,7 @@ def read_vae(model: str) -> Any:
     """A private, frozen `AutoencoderKL` on the CPU."""
     from diffusers import AutoencoderKL
 
-    vae = AutoencoderKL.from_pretrained(_folder(model), use_safetensors=True)
-    return vae.requires_grad_(False).eval()
+    return read_network(AutoencoderKL, _folder(model))
 
 
 def reduction(vae: Any) -> int:

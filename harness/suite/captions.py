@@ -3,15 +3,14 @@
 import hashlib
 from typing import Any
 
-import torch
 from PIL import Image
-from safetensors import SafetensorError
 
 from uvcg.harness.errors import InputError
 from uvcg.harness.files import cache_folder, write_atomically
 from uvcg.harness.frames import Pixels
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.device import device
+from uvcg.harness.models.network import read_network
 from uvcg.harness.models.resident import resident
 
 DEFAULT_CAPTIONER = "Salesforce/blip2-opt-2.7b"
@@ -54,14 +53,5 @@ def _load_captioner(model: str) -> tuple[Any, Any]:
 
     logging.disable_progress_bar()
     folder = caption_checkpoint(model).fetch()
-    remedy = "download it again, or write the clip's `caption`"
-    try:
-        processor = Blip2Processor.from_pretrained(folder)
-        network, report = Blip2ForConditionalGeneration.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
-        )
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"model {model} is incomplete or damaged: {remedy}") from error
-    if report["missing_keys"]:
-        raise InputError(f"model {model} lacks some of BLIP-2's weights: {remedy}")
-    return network.to(device()), processor
+    network = read_network(Blip2ForConditionalGeneration, folder).to(device())
+    return network, Blip2Processor.from_pretrained(folder)

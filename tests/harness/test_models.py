@@ -65,6 +65,14 @@ def test_an_alias_can_be_pointed_elsewhere(monkeypatch, tiny_vae):
     assert (info.name, info.source) == ("sd-2.1", "local")
 
 
+def test_missing_weights_are_never_filled_in(tmp_path):
+    build_tiny_vae().save_pretrained(tmp_path)
+    file = tmp_path / "diffusion_pytorch_model.safetensors"
+    save_file({k: v.clone() for k, v in load_file(file).items() if k != "quant_conv.bias"}, file)
+    with pytest.raises(InputError, match=r"lacks weights such as quant_conv\.bias"):
+        load_encoder(str(tmp_path))
+
+
 def test_pickled_weights_are_never_loaded(tmp_path):
     build_tiny_vae().save_config(tmp_path)
     torch.save(build_tiny_vae().state_dict(), tmp_path / "diffusion_pytorch_model.bin")

@@ -1,5 +1,6 @@
 """From a suite's name or file, and the command line's changes, to a validated `Suite`."""
 
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -75,11 +76,14 @@ def _read(path: Path, extending: tuple[Path, ...]) -> Suite:
     if path in extending:
         raise InputError(f"{path.name} extends itself: remove one `extends`")
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path.name} is not UTF-8 text: save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path.name} is not valid TOML: {error}") from None
+        # The line's repr shows what an editor hides, such as a pasted no-break space.
+        place = re.search(r"at line (\d+), column \d+\)$", str(error))
+        line = text.rstrip().split("\n")[: int(place[1]) if place else None][-1]
+        raise InputError(f"{path.name} is not valid TOML: {error}: {line[:80]!r}") from None
     base = Suite()
     if "extends" in table:
         base = _read(_locate(str(table.pop("extends")), path.parent), (*extending, path))

@@ -64,6 +64,14 @@ def test_a_file_saved_on_windows_is_the_same_suite(workspace):
     assert load() == clean
 
 
+@pytest.mark.parametrize("line", ["size =\xa064", "name = “mine”", "```toml"])
+def test_a_line_that_pasting_spoiled_is_shown(workspace, line):
+    (workspace.path / "suite.toml").write_text(f"# Mine\n{line}\n{SUITE}", encoding="utf-8")
+    with pytest.raises(InputError, match="not valid TOML") as refusal:
+        load()
+    assert str(refusal.value).endswith(repr(line))
+
+
 def test_a_key_typed_after_a_table_is_explained(workspace):
     (workspace.path / "suite.toml").write_text(SUITE + "size = 64")
     with pytest.raises(InputError, match="'size' lies inside 'clips': move it above"):

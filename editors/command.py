@@ -23,6 +23,7 @@ from uvcg.harness.media.clip import open_clip, read_clip
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.models.checkpoint import file_digest
 from uvcg.harness.records import Prompt
+from uvcg.harness.wording import counted
 
 _NAMES = ("input", "input_video", "output", "prompt", "instruction", "caption", "seed")
 _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}|\{([A-Za-z_]+)\}")
@@ -143,8 +144,8 @@ class Command(Editor):
             reason = str(error).replace(str(output), "{output}")
             raise ContractError(f"{self.arguments[0]} left no readable clip: {reason}") from error
         raise ContractError(
-            f"{self.arguments[0]} wrote {clip.count} frames of {clip.width}×{clip.height}, "
-            f"and was given {count} of {width}×{height}"
+            f"{self.arguments[0]} wrote {counted(clip.count, 'frame')} of "
+            f"{clip.width}×{clip.height}, and was given {count} of {width}×{height}"
         )
 
 

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from uvcg.harness.wording import counted
+
 
 def davis(
     source: Annotated[
@@ -44,6 +46,6 @@ def davis(
             task = progress.add_task("DAVIS", total=dataset.ARCHIVE.size_bytes)
             outcome = dataset.download(lambda size: progress.advance(task, size), force)
 
-    typer.echo(f"Added {len(outcome.added)} sequences to {dataset.sequences_folder()}")
+    typer.echo(f"Added {counted(len(outcome.added), 'sequence')} to {dataset.sequences_folder()}")
     if outcome.kept:
         typer.echo(f"Kept {len(outcome.kept)} that were there already; --force replaces them")

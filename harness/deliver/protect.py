@@ -30,6 +30,7 @@ from uvcg.harness.run.stages import protection_key
 from uvcg.harness.suite.choice import Choice
 from uvcg.harness.suite.methods import MethodSpec
 from uvcg.harness.suite.schema import DEFAULT_EPSILON, check_cut, check_epsilon
+from uvcg.harness.wording import counted
 
 DEFAULT_EDIT_SIZE = 512
 _CONTROLS = ("none", "noise", "sign-noise")
@@ -50,7 +51,7 @@ class Delivery:
     model: str | None
 
     def in_words(self) -> list[str]:
-        done = f"Wrote {self.output}: {self.frames} frames with {self.protector}."
+        done = f"Wrote {self.output}: {counted(self.frames, 'frame')} with {self.protector}."
         if self.remaining is None:
             return [done, f"{self.protector} is a control, not a defence. Nothing was measured."]
         return [
@@ -111,7 +112,7 @@ def protect_file(
     height, width = view_shape(full_height, full_width, seen_at)
     decoy = (decoy or open_clip(pick_target(clip))) if method.needs_target else None
     console.print(
-        f"{clip.name}: {count} frames of {full_width}×{full_height}, with {choice}"
+        f"{clip.name}: {counted(count, 'frame')} of {full_width}×{full_height}, with {choice}"
         + (f" towards {decoy.name}" if decoy else "")
         + (f", for editors that see {width}×{height}" if height != full_height else "")
     )

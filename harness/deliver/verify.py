@@ -31,7 +31,10 @@ class Remaining:
             if value < _NEGLIGIBLE:
                 return f"little or no protection is left ({self.metric} {value:.2f})"
             if self.metric == "latent-pull":
-                return f"what an editor sees is pulled {value:.0%} of the way to the decoy video"
+                return (
+                    "what an editor sees is pulled towards the decoy video by "
+                    f"{value:.2f}, where 0 is no effect and 1 is arrival"
+                )
             return f"what an editor sees is shifted by {value:.0%} of its own magnitude"
 
         upload = f"resized to {UPLOAD_SCALE:.0%}, H.264 at CRF {UPLOAD_CRF}"

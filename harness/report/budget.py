@@ -7,7 +7,8 @@ from uvcg.harness.records import Cost, Record, Verdict
 from uvcg.harness.report.identity import grouped, name_hardware, protector_of
 from uvcg.harness.report.load import SavedRun
 from uvcg.harness.report.statistics import average
-from uvcg.harness.report.tables import GIGABYTE, Cell, Column, Table, counted, label, number
+from uvcg.harness.report.tables import GIGABYTE, Cell, Column, Table, label, number
+from uvcg.harness.wording import counted
 
 PAPER_SECONDS = 2100
 PAPER_MEMORY_BYTES = 17 * GIGABYTE

@@ -19,8 +19,9 @@ from uvcg.harness.report.identity import (
 from uvcg.harness.report.load import Results
 from uvcg.harness.report.matching import Pair, match_cells
 from uvcg.harness.report.statistics import average
-from uvcg.harness.report.tables import BLANK, Cell, Column, Table, counted, label
+from uvcg.harness.report.tables import BLANK, Cell, Column, Table, label
 from uvcg.harness.report.tolerances import Tolerances
+from uvcg.harness.wording import counted
 
 Outcome = Literal["same", "better", "WORSE", "not comparable", "MISSING", "FAILED", "UNPROVEN"]
 Matched = tuple[Record, Record]

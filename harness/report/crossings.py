@@ -7,7 +7,8 @@ from uvcg.harness.report.identity import Choice, Setting, grouped, name_editor, 
 from uvcg.harness.report.leaderboard import Leaderboard, ranking_measure
 from uvcg.harness.report.measures import Measure
 from uvcg.harness.report.rankings import encoder_words, protector_cell
-from uvcg.harness.report.tables import BLANK, Cell, Column, Table, counted, label, number
+from uvcg.harness.report.tables import BLANK, Cell, Column, Table, label, number
+from uvcg.harness.wording import counted
 
 LOSSLESS = Choice("none")
 

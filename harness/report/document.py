@@ -11,7 +11,8 @@ from uvcg.harness.report.identity import grouped, name_cell, protector_of
 from uvcg.harness.report.leaderboard import Leaderboard
 from uvcg.harness.report.load import Results
 from uvcg.harness.report.rankings import board_section
-from uvcg.harness.report.tables import Cell, Column, Section, Table, counted, label
+from uvcg.harness.report.tables import Cell, Column, Section, Table, label
+from uvcg.harness.wording import counted
 
 NAMED_CELLS = 3
 """How many of the cells that share a reason are named. leaderboard.json lists them all."""

@@ -7,7 +7,7 @@ from uvcg.harness.report.identity import SECOND_SEED, grouped, weights_of
 from uvcg.harness.report.leaderboard import Board
 from uvcg.harness.report.measures import SECONDS, Measure
 from uvcg.harness.report.statistics import MIN_CLIPS
-from uvcg.harness.report.tables import counted
+from uvcg.harness.wording import counted
 
 
 def describe_workload(board: Board) -> str:

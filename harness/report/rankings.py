@@ -18,10 +18,10 @@ from uvcg.harness.report.tables import (
     Section,
     Table,
     bracket,
-    counted,
     label,
     number,
 )
+from uvcg.harness.wording import counted
 
 Field = tuple[Column, Callable[[Standing], Cell]]
 

@@ -24,7 +24,8 @@ from uvcg.harness.report.load import Results, read_model
 from uvcg.harness.report.page import data_url, render
 from uvcg.harness.report.previews import frame_count
 from uvcg.harness.report.statistics import average
-from uvcg.harness.report.tables import Cell, Column, Table, counted, label
+from uvcg.harness.report.tables import Cell, Column, Table, label
+from uvcg.harness.wording import counted
 
 UNPROTECTED = "No protection"
 CRITERIA = ("alignment", "naturalness", "consistency")

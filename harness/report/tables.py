@@ -93,10 +93,6 @@ def plain(text: str) -> str:
     return text if text.isprintable() else _UNPRINTABLE.sub(" ", text)
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
 def figure(value: float, *, signed: bool = False) -> str:
     """A measurement, to about as many digits as deserve reading."""
     if math.isnan(value):

@@ -12,7 +12,8 @@ from uvcg.harness.report.bulk import collector_paused
 from uvcg.harness.report.document import build_document
 from uvcg.harness.report.leaderboard import build_leaderboard
 from uvcg.harness.report.load import Results
-from uvcg.harness.report.tables import Cell, Section, Table, counted, plain
+from uvcg.harness.report.tables import Cell, Section, Table, plain
+from uvcg.harness.wording import counted
 
 MAX_BOARDS = 8
 MAX_ROWS = 40

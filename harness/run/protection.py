@@ -17,6 +17,7 @@ from uvcg.harness.records import Cost
 from uvcg.harness.run import cache
 from uvcg.harness.run.cost import Meter, OnEvaluations
 from uvcg.harness.run.seeding import seeded
+from uvcg.harness.wording import counted
 
 
 @dataclass(frozen=True)
@@ -93,13 +94,12 @@ def warm_up(job: Job, cpu_side: int = 64) -> float | None:
         An estimate of the seconds that the whole job will take, if those steps allow one.
     """
     job.protector.load()
-    steps = getattr(job.protector, "steps", None)
-    if not isinstance(steps, int):
+    if not isinstance(getattr(job.protector, "steps", None), int):
         return None
     side = cpu_side if device().type == "cpu" else None
     frame = next(iter(job.frames()))
     corner = frame[None, :side, :side]
-    brief = job.protector.model_copy(update={"steps": min(steps, 2)})
+    brief = job.protector.model_copy(update={"steps": 2})
     meter = Meter(lambda _: None)
     # A protector may need a whole window or a fixed size. A real fault shows in the real run.
     with suppress(Exception), seeded("warm-up") as generator, meter.measuring(shared_device=False):
@@ -151,7 +151,7 @@ def check_budget(original: Pixels, protected: Pixels, epsilon: int, start: int =
 
 
 def describe_shape(pixels: Pixels) -> str:
-    return f"{len(pixels)} frames of {pixels.shape[2]}×{pixels.shape[1]}"
+    return f"{counted(len(pixels), 'frame')} of {pixels.shape[2]}×{pixels.shape[1]}"
 
 
 def _is_state(state: object) -> bool:

@@ -21,6 +21,7 @@ from uvcg.harness.run.workers import run_on_workers
 from uvcg.harness.suite.budget import breaches
 from uvcg.harness.suite.plan import Cell, plan_cells
 from uvcg.harness.suite.schema import Suite
+from uvcg.harness.wording import counted
 
 
 def default_folder(suite: Suite) -> Path:
@@ -74,7 +75,8 @@ def opened(
         cancel_jobs(folder)
         current = {cell.id: cell.inputs for cell in cells} if keep_finished else {}
         if moved := folder.begin(manifest, current):
-            console.print(f"Moved {moved} earlier records to {out / 'superseded'}", markup=False)
+            records = counted(moved, "earlier record")
+            console.print(f"Moved {records} to {out / 'superseded'}", markup=False)
         try:
             yield folder
         except KeyboardInterrupt:

@@ -47,6 +47,12 @@ def test_a_file_to_share_needs_no_other_option(workspace, tiny):
     assert open_clip("safe.mp4").shape(None, None) == (4, 32, 32, 3)
 
 
+def test_a_single_step_on_a_single_frame_gets_its_estimate_too(workspace, tiny):
+    protect(workspace, "one.mkv", "safe.mp4", *tiny, "--set", "steps=1", "--frames", 1)
+    assert "one: 1 frame of 32×32" in workspace.stderr
+    assert "This will take about" in workspace.stderr
+
+
 def test_a_control_loads_no_model_and_is_not_called_protection(workspace, monkeypatch):
     monkeypatch.setenv("UVCG_MODEL_SD_VAE", "absent")
     result = protect(workspace, "one.mkv", "safe.mp4", "--protector", "noise", "--frames", 2)

@@ -15,7 +15,7 @@ class FastUVCG(TargetedProtector):
 
     window: ClassVar[int] = 1
 
-    steps: PositiveInt = 16
+    steps: PositiveInt = 20
     """Gradient steps for each frame. The first, which starts cold, takes twice as many."""
     step_size: PositiveFloat = 1
     """The first step, as a multiple of ε."""

@@ -14,7 +14,7 @@ SETTINGS = {
     "frames": 3,
     "protectors": [
         {"name": "uvcg", "steps": {"sweep": [12, 50, 200]}, "warm_start": {"sweep": [True, False]}},
-        {"name": "uvcg-fast", "steps": {"sweep": [4, 8, 16, 32]}},
+        {"name": "uvcg-fast", "steps": {"sweep": [6, 11, 22, 44]}},
     ],
     "editors": [],
     "metrics": ["psnr", "latent-pull"],

@@ -7,32 +7,38 @@ from torch import Tensor
 
 from uvcg.harness.contracts import State, Window
 from uvcg.protectors.base import TargetedProtector
-from uvcg.protectors.descent import descend
+from uvcg.protectors.descent import descend, local_mean
+
+_EVENING_SIDE = 7
 
 
 class FastUVCG(TargetedProtector):
     """UVCG's objective, strength and visibility in a fraction of its steps."""
 
-    window: ClassVar[int] = 1
+    # A batch keeps the device busier, which buys more than starting from the very last frame.
+    window: ClassVar[int] = 4
 
-    steps: PositiveInt = 20
-    """Gradient steps for each frame. The first, which starts cold, takes twice as many."""
+    steps: PositiveInt = 22
+    """Gradient steps for each frame."""
     step_size: PositiveFloat = 1
     """The first step, as a multiple of ε."""
     loudness: float = Field(0.84, gt=0, le=1)
     """A cap on the perturbation's root mean square, as a share of ε. The default is `uvcg`'s."""
 
-    def planned_evaluations(self, frames: int) -> int:
-        return (frames + 1) * self.steps
-
     def protect(self, window: Window, state: State) -> tuple[Tensor, State]:
         goal = self.goal(window)
         frames = descend(
             window,
-            window.frames + (state["perturbation"] if state else window.noise()),
-            lambda frames, _: self.encoder.gradient(frames, goal),
-            steps=self.steps if state else 2 * self.steps,
+            window.frames + (state["perturbation"] if state else window.noise()[:1]),
+            lambda frames, _: _even_out(self.encoder.gradient(frames, goal)),
+            steps=self.steps,
             step_size=self.step_size,
             loudness=self.loudness,
         )
-        return frames, {"perturbation": frames - window.frames}
+        return frames, {"perturbation": (frames - window.frames)[-1:]}
+
+
+def _even_out(gradient: Tensor) -> Tensor:
+    """Give every patch the same energy, so that one steep step cannot dominate the momentum."""
+    energy = local_mean(gradient.square().mean(1, keepdim=True), _EVENING_SIDE)
+    return gradient / energy.sqrt().clamp(min=1e-30)

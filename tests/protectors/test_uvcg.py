@@ -111,7 +111,7 @@ def test_target_orders():
 def test_fast_beats_algorithm_1_at_equal_cost():
     vae, clip = read_vae("sd-vae"), CLIP[:2]
     plain, plain_cost = run_protector("uvcg", clip, TARGET, steps=15)
-    fast, fast_cost = run_protector("uvcg-fast", clip, TARGET, steps=10)
+    fast, fast_cost = run_protector("uvcg-fast", clip, TARGET, steps=15)
     assert fast_cost.gradient_evaluations == plain_cost.gradient_evaluations
     assert pull(vae, clip, fast, TARGET) > pull(vae, clip, plain, TARGET) + 0.02
 

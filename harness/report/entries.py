@@ -1,5 +1,6 @@
 """A leaderboard's entries, and how to average them over the same clips."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -126,3 +127,14 @@ def comparable_means(entries: Sequence[Entry], measure: Measure) -> dict[Entry, 
 
 def count_clips(trials: Iterable[Trial]) -> int:
     return len({trial.clip for trial in trials})
+
+
+def visibility_measure(measures: Iterable[Measure], entries: Sequence[Entry]) -> Measure | None:
+    """PSNR, unless a defence's is infinite: one skipped frame would make it look invisible."""
+
+    def preference(measure: Measure) -> tuple[bool, bool]:
+        defences = (entry for entry in entries if not entry.is_control)
+        values = (value for entry in defences for _, value in entry.figures.get(measure, ()))
+        return any(map(math.isinf, values)), measure.source != "psnr"
+
+    return min((m for m in measures if m.aspect == "visibility"), key=preference, default=None)

@@ -121,8 +121,3 @@ def effect_measure(measures: Iterable[Measure]) -> Measure | None:
         key=lambda m: preference.index(m.source if m.source in preference else m.scope),
         default=None,
     )
-
-
-def visibility_measure(measures: Iterable[Measure]) -> Measure | None:
-    visible = [measure for measure in measures if measure.aspect == "visibility"]
-    return min(visible, key=lambda measure: measure.source != "psnr", default=None)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from uvcg.harness.records import MethodInfo
 from uvcg.harness.report import budget
 from uvcg.harness.report.crossings import LOSSLESS, across, any_countermeasure
-from uvcg.harness.report.entries import Entry, common_ground, comparable_means
+from uvcg.harness.report.entries import Entry, common_ground, comparable_means, visibility_measure
 from uvcg.harness.report.identity import Choice, grouped, name_editor, spell
 from uvcg.harness.report.leaderboard import Leaderboard
 from uvcg.harness.report.load import SavedRun
-from uvcg.harness.report.measures import EVALUATIONS, SECONDS, Measure, visibility_measure
+from uvcg.harness.report.measures import EVALUATIONS, SECONDS, Measure
 from uvcg.harness.report.tables import GIGABYTE, Column
 
 KINDS = ("visibility", "time", "evaluations", "crf", "history-time", "history-memory")
@@ -87,7 +87,7 @@ def _trade_offs(leaderboard: Leaderboard) -> Iterator[Plot]:
         if swept:
             where += f". Lines join a protector's values of {swept}"
         present = [m for m in leaderboard.measures if any(m in e.figures for e in entries)]
-        for kind, x_label, measure in _abscissas(present, swept):
+        for kind, x_label, measure in _abscissas(present, entries, swept):
             fair = [e for e in entries if not (kind == "time" and e.shared_device)]
             series = _effect_against(measure, effect, fair, names) if fair else []
             on = f" on {measure.origin}" if kind == "time" else ""
@@ -96,8 +96,10 @@ def _trade_offs(leaderboard: Leaderboard) -> Iterator[Plot]:
             yield Plot(kind, caption, x_label, y_label, series, log_x=kind != "visibility")
 
 
-def _abscissas(measures: list[Measure], swept: str) -> Iterator[tuple[str, str, Measure]]:
-    if visible := visibility_measure(measures):
+def _abscissas(
+    measures: list[Measure], entries: list[Entry], swept: str
+) -> Iterator[tuple[str, str, Measure]]:
+    if visible := visibility_measure(measures, entries):
         yield "visibility", _axis("Visibility", visible), visible
     for measure in measures:
         if measure.source == SECONDS:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from uvcg.harness.report import measures as kinds
-from uvcg.harness.report.entries import Entry, count_clips
+from uvcg.harness.report.entries import Entry, count_clips, visibility_measure
 from uvcg.harness.report.identity import NOISES, SECOND_SEED, name_setting
 from uvcg.harness.report.leaderboard import REFERENCES, Board, Standing
-from uvcg.harness.report.measures import Measure, visibility_measure
+from uvcg.harness.report.measures import Measure
 from uvcg.harness.report.notes import describe_workload, origin_notes, ranking_notes
 from uvcg.harness.report.statistics import MIN_CLIPS
 from uvcg.harness.report.tables import (
@@ -63,7 +63,7 @@ def _ranking(board: Board) -> Table:
         fields += [_gain(name) for name in NOISES]
     drops = [m for m in board.measures if (m.source, m.aspect) == ("prompt-consistency", "drop")]
     fields += [_mean(drop, f"Prompt consistency drop{drop.tag}") for drop in drops]
-    if visible := visibility_measure(board.measures):
+    if visible := visibility_measure(board.measures, board.entries):
         variants = [m for m in board.measures if m.aspect == "visibility"]
         fields += [_visible(m, "Visibility: ") for m in variants if m.source == visible.source]
     costs = [measure for measure in board.measures if measure.aspect == "cost"]

@@ -35,6 +35,14 @@ def plots(records):
     return {plot.kind: {s.name: s.points for s in plot.series} for plot in planned}
 
 
+@pytest.mark.parametrize(("untouched", "shown"), [("none", "psnr"), ("prime-style", "lpips-vgg")])
+def test_a_skipped_frame_does_not_make_a_defence_look_invisible(untouched, shown):
+    scores = {"lpips-vgg": 0.3, "lpips-vgg-visibility": 0.2, "psnr-visibility": math.inf}
+    records = [make_record("uvcg"), make_record(untouched, scores=scores)]
+    (column,) = (title for title in table(records, "reconstruct")[0] if "Visibility" in title)
+    assert column == f"Visibility: {shown}"
+
+
 def test_ranking_and_gains():
     effects = {"noise": 0.1, "uvcg": 0.5, "sign-noise": 0.2, "mine": 0.5, "second-seed": 0.9}
     found = entries([make_record(name, effect=effect) for name, effect in effects.items()])

@@ -17,6 +17,6 @@ def cache(
     from uvcg.harness.run import cache as stages
 
     if prune is not None:
-        print(f"Removed {stages.prune(round(prune * 1e9))} entries.")
+        print(f"Removed {stages.prune(int(prune * 1e9))} entries.")
     sizes = [status.st_size for status in stages.entries().values()]
     print(f"{stages.stages_folder()}: {len(sizes)} entries, {sum(sizes) / 1e9:.3f} GB")

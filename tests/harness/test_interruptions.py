@@ -59,7 +59,7 @@ def test_twenty_kills_change_nothing_in_a_sweep(workspace, killed, monkeypatch):
 
 
 def test_a_killed_protection_resumes_to_the_same_bytes(workspace, killed, tiny_vae):
-    write_clip(workspace.path / "long.mkv", pan(frames=12))
+    write_clip(workspace.path / "long.mkv", pan(frames=48))
     command = ["protect", "long.mkv", "--set", f"model={tiny_vae}", "--set", "steps=2", "-o"]
     assert workspace.uvcg(*command, "whole.mkv") == 0
     killed([*command, "resumed.mkv"], 22)

@@ -1,24 +1,31 @@
 """Similarity of pixel values, frame by frame, through scikit-image."""
 
+import math
 from collections.abc import Callable
 from statistics import fmean
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from uvcg.harness.contracts import Metric, Sample
 from uvcg.harness.records import Direction
 
 
+def _arrays(sample: Sample) -> list[NDArray[np.float32]]:
+    return [clip.numpy(force=True) for clip in (sample.reference, sample.other)]
+
+
 def _mean_over_frames(measure: Callable[..., float], sample: Sample, **options: Any) -> float:
-    clips = (clip.numpy(force=True) for clip in (sample.reference, sample.other))
-    return fmean(measure(*pair, data_range=1.0, **options) for pair in zip(*clips, strict=True))
+    pairs = zip(*_arrays(sample), strict=True)
+    return fmean(measure(*pair, data_range=1.0, **options) for pair in pairs)
 
 
 class Psnr(Metric):
     """Peak signal-to-noise ratio over RGB, in decibels.
 
-    It is infinite if any frame equals its reference.
+    One untouched frame would make the mean over frames infinite, so a clip that has any is scored
+    on its pooled error. Only identical clips score infinity.
     """
 
     stronger: ClassVar[Direction] = "lower"
@@ -27,7 +34,9 @@ class Psnr(Metric):
         from skimage.metrics import peak_signal_noise_ratio
 
         with np.errstate(divide="ignore"):
-            return _mean_over_frames(peak_signal_noise_ratio, sample)
+            if math.isfinite(mean := _mean_over_frames(peak_signal_noise_ratio, sample)):
+                return mean
+            return float(peak_signal_noise_ratio(*_arrays(sample), data_range=1.0))
 
 
 class Ssim(Metric):

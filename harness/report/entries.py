@@ -130,7 +130,7 @@ def count_clips(trials: Iterable[Trial]) -> int:
 
 
 def visibility_measure(measures: Iterable[Measure], entries: Sequence[Entry]) -> Measure | None:
-    """PSNR, unless a defence's is infinite: one skipped frame would make it look invisible."""
+    """PSNR, unless a defence's is infinite: one untouched clip would make it look invisible."""
 
     def preference(measure: Measure) -> tuple[bool, bool]:
         defences = (entry for entry in entries if not entry.is_control)

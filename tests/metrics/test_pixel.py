@@ -1,6 +1,7 @@
 import math
 
 import pytest
+import torch
 from torchmetrics.functional.image import (
     peak_signal_noise_ratio,
     structural_similarity_index_measure,
@@ -21,6 +22,14 @@ def test_both_agree_with_torchmetrics(noisy_pair, brightness):
     ssim = ssim_map[..., 5:-5, 5:-5].mean()
     assert Psnr().score(Sample(reference, other)) == pytest.approx(psnr.item(), abs=1e-4)
     assert Ssim().score(Sample(reference, other)) == pytest.approx(ssim.item(), abs=1e-5)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("untouched", "decibels"), [(0, 20), (1, 20.458), (9, 30)])
+def test_untouched_frames_do_not_hide_the_others_error(untouched, decibels):
+    clip = torch.full((10, 3, 8, 8), 0.5)
+    brighter = torch.cat([clip[:untouched], clip[untouched:] + 0.1])
+    assert Psnr().score(Sample(clip, brighter)) == pytest.approx(decibels, abs=1e-3)
 
 
 @pytest.mark.filterwarnings("error")

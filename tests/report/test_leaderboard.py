@@ -36,7 +36,7 @@ def plots(records):
 
 
 @pytest.mark.parametrize(("untouched", "shown"), [("none", "psnr"), ("prime-style", "lpips-vgg")])
-def test_a_skipped_frame_does_not_make_a_defence_look_invisible(untouched, shown):
+def test_an_untouched_clip_does_not_make_a_defence_look_invisible(untouched, shown):
     scores = {"lpips-vgg": 0.3, "lpips-vgg-visibility": 0.2, "psnr-visibility": math.inf}
     records = [make_record("uvcg"), make_record(untouched, scores=scores)]
     (column,) = (title for title in table(records, "reconstruct")[0] if "Visibility" in title)

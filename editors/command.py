@@ -23,7 +23,7 @@ from uvcg.harness.media.clip import open_clip, read_clip
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.models.checkpoint import file_digest
 from uvcg.harness.records import Prompt
-from uvcg.harness.wording import counted
+from uvcg.harness.wording import describe_shape
 
 _NAMES = ("input", "input_video", "output", "prompt", "instruction", "caption", "seed")
 _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}|\{([A-Za-z_]+)\}")
@@ -135,17 +135,16 @@ class Command(Editor):
         pictures = [file for file in output.glob("*.png") if file.stem[-1:].isdigit()]
         # Programs often leave a lossy preview beside their frames.
         path = videos[0] if len(videos) == 1 and not pictures else output
-        count, height, width, _ = source.shape
         try:
             clip = open_clip(path)
-            if (clip.count, clip.height, clip.width) == (count, height, width):
+            if clip.shape() == source.shape:
                 return read_clip(path)
         except InputError as error:
             reason = str(error).replace(str(output), "{output}")
             raise ContractError(f"{self.arguments[0]} left no readable clip: {reason}") from error
         raise ContractError(
-            f"{self.arguments[0]} wrote {counted(clip.count, 'frame')} of "
-            f"{clip.width}×{clip.height}, and was given {count} of {width}×{height}"
+            f"{self.arguments[0]} wrote {describe_shape(clip.shape())}, "
+            f"and was given {describe_shape(source.shape)}"
         )
 
 

@@ -9,8 +9,8 @@ from skimage import data
 from uvcg.harness.contracts import Protector
 from uvcg.harness.errors import ContractError
 from uvcg.harness.frames import Pixels
+from uvcg.harness.media.source import fit
 from uvcg.harness.run.protection import Job, Journal, protect
-from uvcg.harness.suite.footage import fit
 
 # Neither side is a multiple of 8, and they differ, so that a swap or a rounding shows.
 _HEIGHT, _WIDTH = 28, 36
@@ -52,5 +52,5 @@ def _protected(job: Job, interrupt_after: int | None = None) -> Pixels:
 
 
 def _pan(still: Pixels, length: int) -> Pixels:
-    wide = fit(still[None], _HEIGHT, _WIDTH + length)[0]
+    wide = fit(still, _HEIGHT, _WIDTH + length)
     return np.stack([wide[:, shift : shift + _WIDTH] for shift in range(length)])

@@ -13,7 +13,7 @@ from uvcg.harness.frames import to_frames
 from uvcg.harness.media.clip import open_clip
 from uvcg.harness.models.checkpoint import file_digest
 from uvcg.harness.parameters import LocalPath
-from uvcg.harness.wording import counted
+from uvcg.harness.wording import describe_shape
 
 
 class Imported(Protector):
@@ -46,8 +46,8 @@ class Imported(Protector):
         count, _, height, width = window.frames.shape
         if (clip.count, clip.width, clip.height) != (count, width, height):
             raise ContractError(
-                f"{matches[0].name} has {counted(clip.count, 'frame')} of "
-                f"{clip.width}×{clip.height}, and the suite's clip has {count} of {width}×{height}"
+                f"{matches[0].name} has {describe_shape(clip.shape())}, "
+                f"and the suite's clip has {describe_shape((count, height, width))}"
             )
         return to_frames(np.stack(list(clip.frames()))), state
 

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from uvcg.harness.wording import GIGABYTE
+
 
 def cache(
     prune: Annotated[
@@ -17,6 +19,6 @@ def cache(
     from uvcg.harness.run import cache as stages
 
     if prune is not None:
-        print(f"Removed {stages.prune(int(prune * 1e9))} entries.")
+        print(f"Removed {stages.prune(int(prune * GIGABYTE))} entries.")
     sizes = [status.st_size for status in stages.entries().values()]
-    print(f"{stages.stages_folder()}: {len(sizes)} entries, {sum(sizes) / 1e9:.3f} GB")
+    print(f"{stages.stages_folder()}: {len(sizes)} entries, {sum(sizes) / GIGABYTE:.3f} GB")

@@ -30,7 +30,7 @@ from uvcg.harness.run.stages import protection_key
 from uvcg.harness.suite.choice import Choice
 from uvcg.harness.suite.methods import MethodSpec
 from uvcg.harness.suite.schema import DEFAULT_EPSILON, check_cut, check_epsilon
-from uvcg.harness.wording import counted
+from uvcg.harness.wording import counted, describe_shape
 
 DEFAULT_EDIT_SIZE = 512
 _CONTROLS = ("none", "noise", "sign-noise")
@@ -112,7 +112,7 @@ def protect_file(
     height, width = view_shape(full_height, full_width, seen_at)
     decoy = (decoy or open_clip(pick_target(clip))) if method.needs_target else None
     console.print(
-        f"{clip.name}: {counted(count, 'frame')} of {full_width}×{full_height}, with {choice}"
+        f"{clip.name}: {describe_shape((count, full_height, full_width))}, with {choice}"
         + (f" towards {decoy.name}" if decoy else "")
         + (f", for editors that see {width}×{height}" if height != full_height else "")
     )

@@ -8,13 +8,13 @@ import numpy as np
 from uvcg.harness.contracts import Metric
 from uvcg.harness.errors import InputError
 from uvcg.harness.media.clip import read_clip
+from uvcg.harness.media.source import fit
 from uvcg.harness.models.vae import DEFAULT_VAE, vae_checkpoint
-from uvcg.harness.run.protection import describe_shape
 from uvcg.harness.run.stages import Video, score
 from uvcg.harness.suite.choice import Choice
-from uvcg.harness.suite.footage import fit
 from uvcg.harness.suite.methods import MethodSpec
 from uvcg.harness.suite.schema import check_cut
+from uvcg.harness.wording import describe_shape
 
 _REMEDIES = {
     "target": "a target video: give --target",
@@ -46,8 +46,8 @@ def score_files(
     first, second = (Video(read_clip(path, frames, size)) for path in (reference, other))
     if first.pixels.shape != second.pixels.shape:
         raise InputError(
-            f"{reference} has {describe_shape(first.pixels)} and {other} has "
-            f"{describe_shape(second.pixels)}: frames pair by index, so cut both alike "
+            f"{reference} has {describe_shape(first.pixels.shape)} and {other} has "
+            f"{describe_shape(second.pixels.shape)}: frames pair by index, so cut both alike "
             "(--frames, --size)"
         )
     count, height, width, _ = first.pixels.shape

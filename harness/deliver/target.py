@@ -11,8 +11,8 @@ import numpy as np
 
 from uvcg.harness.frames import Pixels
 from uvcg.harness.media.clip import Clip, read_clip
+from uvcg.harness.media.source import fit
 from uvcg.harness.suite.builtin import bundled_footage
-from uvcg.harness.suite.footage import fit
 
 _THUMBNAIL = 32
 
@@ -47,5 +47,5 @@ def spooled(
     """Up to `limit` of the target's frames, cropped and resized to the shape given."""
     with TemporaryFile() as file:
         for frame in target.frames(limit, size):
-            file.write(fit(frame[None], height, width).tobytes())
+            file.write(fit(frame, height, width).tobytes())
         yield _Spool(file, (height, width, 3), min(limit, target.count))

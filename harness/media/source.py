@@ -49,13 +49,16 @@ class Clip(ABC):
         self.shape(limit, size)
         with closing(self._decode()) as decoded:
             for pixels in islice(decoded, limit):
-                yield fit(pixels, size) if size else np.ascontiguousarray(pixels)
+                yield fit(pixels, size, size) if size else np.ascontiguousarray(pixels)
 
     @abstractmethod
     def _decode(self) -> Generator[Pixels, None, None]:
         """Exactly `count` frames of `width` by `height`, or an `InputError`."""
 
 
-def fit(pixels: Pixels, size: int) -> Pixels:
-    """One frame's central square, at `size` pixels a side."""
-    return np.array(ImageOps.fit(Image.fromarray(pixels), (size, size), Image.Resampling.BICUBIC))
+def fit(pixels: Pixels, height: int, width: int) -> Pixels:
+    """Centre-crop a frame, or each frame of a clip, to the shape given, and resize it."""
+    if pixels.ndim == 4:
+        return np.stack([fit(frame, height, width) for frame in pixels])
+    image = Image.fromarray(pixels)
+    return np.array(ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC))

@@ -7,8 +7,8 @@ from uvcg.harness.records import Cost, Record, Verdict
 from uvcg.harness.report.identity import grouped, name_hardware, protector_of
 from uvcg.harness.report.load import SavedRun
 from uvcg.harness.report.statistics import average
-from uvcg.harness.report.tables import GIGABYTE, Cell, Column, Table, label, number
-from uvcg.harness.wording import counted
+from uvcg.harness.report.tables import Cell, Column, Table, label, number
+from uvcg.harness.wording import GIGABYTE, describe_shape
 
 PAPER_SECONDS = 2100
 PAPER_MEMORY_BYTES = 17 * GIGABYTE
@@ -16,7 +16,7 @@ PAPER_BUDGET = "The paper's 2,100 s and 17 GB are for 40 frames of 512×512 on a
 
 
 def _shape(record: Record) -> str:
-    return f"{counted(record.clip.frames, 'frame')} of {record.clip.width}×{record.clip.height}"
+    return describe_shape((record.clip.frames, record.clip.height, record.clip.width))
 
 
 def _gigabytes(size: int, detail: str = "") -> Cell:

@@ -12,7 +12,8 @@ from uvcg.harness.report.identity import Choice, grouped, name_editor, spell
 from uvcg.harness.report.leaderboard import Leaderboard
 from uvcg.harness.report.load import SavedRun
 from uvcg.harness.report.measures import EVALUATIONS, SECONDS, Measure
-from uvcg.harness.report.tables import GIGABYTE, Column
+from uvcg.harness.report.tables import Column
+from uvcg.harness.wording import GIGABYTE
 
 KINDS = ("visibility", "time", "evaluations", "crf", "history-time", "history-memory")
 PLOTS_OF_A_KIND = 4

@@ -12,7 +12,6 @@ from uvcg.harness.report.notes import describe_workload, origin_notes, ranking_n
 from uvcg.harness.report.statistics import MIN_CLIPS
 from uvcg.harness.report.tables import (
     BLANK,
-    GIGABYTE,
     Cell,
     Column,
     Section,
@@ -21,7 +20,7 @@ from uvcg.harness.report.tables import (
     label,
     number,
 )
-from uvcg.harness.wording import counted
+from uvcg.harness.wording import GIGABYTE, counted
 
 Field = tuple[Column, Callable[[Standing], Cell]]
 

@@ -17,7 +17,7 @@ from uvcg.harness.records import Cost
 from uvcg.harness.run import cache
 from uvcg.harness.run.cost import Meter, OnEvaluations
 from uvcg.harness.run.seeding import seeded
-from uvcg.harness.wording import counted
+from uvcg.harness.wording import describe_shape
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,8 @@ def protect(
 
 def check_budget(original: Pixels, protected: Pixels, epsilon: int, start: int = 0) -> None:
     if protected.shape != original.shape:
-        raise ContractError(f"{describe_shape(original)} came back as {describe_shape(protected)}")
+        before, after = describe_shape(original.shape), describe_shape(protected.shape)
+        raise ContractError(f"{before} came back as {after}")
     distance = np.maximum(original, protected) - np.minimum(original, protected)
     by_frame = distance.max(axis=(1, 2, 3))
     if (worst := int(by_frame.max())) > epsilon:
@@ -148,10 +149,6 @@ def check_budget(original: Pixels, protected: Pixels, epsilon: int, start: int =
             f"over budget by {worst - epsilon}: frame {start + by_frame.argmax()} moved by "
             f"{worst} levels, and epsilon is {epsilon}"
         )
-
-
-def describe_shape(pixels: Pixels) -> str:
-    return f"{counted(len(pixels), 'frame')} of {pixels.shape[2]}×{pixels.shape[1]}"
 
 
 def _is_state(state: object) -> bool:

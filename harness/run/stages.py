@@ -20,10 +20,11 @@ from uvcg.harness.records import Cost, Prompt
 from uvcg.harness.run import cache
 from uvcg.harness.run.cost import OnEvaluations
 from uvcg.harness.run.environment import hardware, library_versions
-from uvcg.harness.run.protection import Job, Journal, describe_shape, protect, warm_up
+from uvcg.harness.run.protection import Job, Journal, protect, warm_up
 from uvcg.harness.run.seeding import seeded
 from uvcg.harness.suite.choice import Choice
 from uvcg.harness.suite.plan import Cell, Protection
+from uvcg.harness.wording import describe_shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +145,7 @@ class Editing:
                 self._key = preparation
             frames = editor.edit(self._prepared, prompt, seed)
             if (result := to_pixels(frames)).shape != video.pixels.shape:
-                before, after = describe_shape(video.pixels), describe_shape(result)
+                before, after = describe_shape(video.pixels.shape), describe_shape(result.shape)
                 raise ContractError(f"{choice} turned {before} into {after}")
             return frames
 
@@ -185,7 +186,7 @@ def score(
     victim: str | None = None,
 ) -> float:
     if reference.pixels.shape != other.pixels.shape:
-        shapes = describe_shape(reference.pixels), describe_shape(other.pixels)
+        shapes = describe_shape(reference.pixels.shape), describe_shape(other.pixels.shape)
         raise ContractError("{} cannot be compared with {}".format(*shapes))
     aim = target.frames() if target else None
     sample = Sample(reference.frames(), other.frames(), aim, prompt, victim)

@@ -8,6 +8,7 @@ from uvcg.harness.records import Cost, Record, Verdict
 from uvcg.harness.suite.choice import Choice
 from uvcg.harness.suite.methods import MethodSpec
 from uvcg.harness.suite.schema import ClipSpec, Suite
+from uvcg.harness.wording import GIGABYTE
 
 _SHORT_STEPS = 3
 
@@ -94,7 +95,7 @@ def breaches(record: Record) -> list[str]:
         )
     if verdict.within_memory is False:
         found.append(
-            f"{subject} peaked at {cost.peak_memory_bytes / 1e9:.2f} GB, "
-            f"over {verdict.limit_memory_bytes / 1e9:g} GB"
+            f"{subject} peaked at {cost.peak_memory_bytes / GIGABYTE:.2f} GB, "
+            f"over {verdict.limit_memory_bytes / GIGABYTE:g} GB"
         )
     return found

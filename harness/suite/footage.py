@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageOps
-
 from uvcg.harness.digests import pixel_digest
 from uvcg.harness.errors import ContractError, InputError
 from uvcg.harness.frames import Pixels
 from uvcg.harness.media.clip import read_clip
+from uvcg.harness.media.source import fit
 from uvcg.harness.models.resident import release_models
 from uvcg.harness.records import ClipInfo
 from uvcg.harness.suite.captions import caption
@@ -36,12 +34,6 @@ class Footage:
     def target(self) -> Pixels | None:
         """At the clip's size, and no longer than the clip."""
         return _read(self)[1]
-
-
-def fit(pixels: Pixels, height: int, width: int) -> Pixels:
-    """Centre-crop each frame to the shape given, and resize it."""
-    size, method = (width, height), Image.Resampling.BICUBIC
-    return np.stack([np.asarray(ImageOps.fit(Image.fromarray(f), size, method)) for f in pixels])
 
 
 def missing_clips(suite: Suite) -> list[str]:

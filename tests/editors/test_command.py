@@ -72,7 +72,7 @@ def test_a_prompt_stays_one_argument_and_is_never_expanded(command, frames, tmp_
     [
         ("sys.exit('noise ' * 9999 + 'out of memory')", r"status 1: .{,1000}out of memory$"),
         ("pass", "left no readable clip: {output} holds no numbered images"),
-        ("copy(2)", "wrote 2 frames of 48×40, and was given 3 of 48×40"),
+        ("copy(2)", "wrote 2 frames of 48×40, and was given 3 frames of 48×40"),
         ("(output / '1.png').write_text('no picture')", "left no readable clip"),
     ],
 )

@@ -28,7 +28,7 @@ def test_frames_are_scored_at_unknown_cost_and_read_again_when_they_change(works
     [
         ("one.mkv", brighter(18), "over budget by 3"),
         ("one.mkv", brighter(1, frames=5), "5 frames of 32×32, and the suite's clip has 4"),
-        ("one.mkv", brighter(1, width=40), "40×32, and the suite's clip has 4 of 32×32"),
+        ("one.mkv", brighter(1, width=40), "40×32, and the suite's clip has 4 frames of 32×32"),
         ("other.mkv", brighter(1), "one clip named one, and holds 0"),
     ],
     ids=["loud", "long", "wide", "absent"],

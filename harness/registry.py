@@ -9,6 +9,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -84,15 +85,25 @@ def create(
     kind: Kind, name: str, parameters: Mapping[str, Any] | None = None, folder: Path = Path()
 ) -> Any:
     """A method with validated parameters. Paths among them are relative to `folder`."""
+    return validated(find(kind, name, folder), parameters or {}, folder, f"{kind} {name}")
+
+
+def validated(
+    method: "type[Method]", parameters: Mapping[str, Any], folder: Path, label: str
+) -> "Method":
     from pydantic import ValidationError
+    from pydantic_core import PydanticSerializationError, to_json
 
     from uvcg.harness.parameters import explain
 
-    method = find(kind, name, folder)
+    context = {"folder": folder}
     try:
-        return method.model_validate(dict(parameters or {}), context={"folder": folder})
+        return method.model_validate(dict(parameters), context=context)
     except ValidationError as error:
-        raise InputError(f"{kind} {name}: {explain(error, list(method.model_fields))}") from None
+        # TOML has no tuples, sets or enums. Read as JSON, its lists and strings stand for them.
+        with suppress(ValidationError, PydanticSerializationError):
+            return method.model_validate_json(to_json(dict(parameters)), context=context)
+        raise InputError(f"{label}: {explain(error, list(method.model_fields))}") from None
 
 
 def name_of(kind: Kind, method: "Method") -> str:
@@ -103,31 +114,46 @@ def name_of(kind: Kind, method: "Method") -> str:
 
 
 def _import_file(path: Path) -> ModuleType:
+    from uvcg.harness.sources import project_files
+
     if not path.is_file():
         raise InputError(f"there is no file {path}: check the path")
-    source = path.read_bytes()
-    # Named by content and compiled from it, so that neither an earlier import nor Python's
-    # bytecode cache, which goes by the second, can serve a file that has since been edited.
-    name = "uvcg_plugin_" + hashlib.sha256(bytes(path) + source).hexdigest()[:16]
-    if name not in sys.modules:
-        # Python would otherwise reuse the helpers of an earlier file: stale, or another's.
-        while _helpers:
-            sys.modules.pop(_helpers.pop(), None)
-        known = set(sys.modules)
-        module = sys.modules[name] = ModuleType(name)
-        module.__file__ = str(path)
-        sys.path.insert(0, str(path.parent))
-        try:
-            exec(compile(source, path, "exec"), vars(module))
-        except Exception as error:
-            del sys.modules[name]
-            raise InputError(f"{path.name} fails on import: {error!r}; mend the file") from error
-        finally:
-            # From the end of the path, the folder serves later imports and shadows no library.
-            sys.path.remove(str(path.parent))
-            sys.path.append(str(path.parent))
-            _helpers.extend(key for key in set(sys.modules) - known if _lies_beside(key, path))
-    return sys.modules[name]
+    try:
+        sources = {file: file.read_bytes() for file in sorted(project_files(path))}
+        # Named by content and compiled from it, so that neither an earlier import nor Python's
+        # bytecode cache, which goes by the second, can serve a file that has since been edited.
+        content = b"\0".join([bytes(path), *sources.values()])
+        name = "uvcg_plugin_" + hashlib.sha256(content).hexdigest()[:16]
+        return sys.modules.get(name) or _execute(name, path, sources)
+    except Exception as error:
+        raise InputError(f"{path.name} fails on import: {error!r}; mend the file") from error
+
+
+def _execute(name: str, path: Path, sources: dict[Path, bytes]) -> ModuleType:
+    # Python would otherwise reuse helpers that it imported earlier: stale, or another file's.
+    while _helpers:
+        sys.modules.pop(_helpers.pop(), None)
+    for helper in sources.keys() - {path}:
+        if helper.is_relative_to(path.parent):
+            dotted = ".".join(helper.relative_to(path.parent).with_suffix("").parts)
+            key = dotted.removesuffix(".__init__")
+            if key in sys.modules and _lies_beside(key, path):
+                del sys.modules[key]
+    known = set(sys.modules)
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    sys.path.insert(0, str(path.parent))
+    try:
+        exec(compile(sources[path], path, "exec"), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
+    finally:
+        # From the end of the path, the folder serves later imports and shadows no library.
+        sys.path.remove(str(path.parent))
+        sys.path.append(str(path.parent))
+        _helpers.extend(key for key in set(sys.modules) - known if _lies_beside(key, path))
+    return module
 
 
 def _lies_beside(module: str, plugin: Path) -> bool:

@@ -10,11 +10,12 @@ from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
 
 from uvcg.harness.contracts import Method, Metric, Protector
-from uvcg.harness.digests import code_digest, digest
+from uvcg.harness.digests import digest
 from uvcg.harness.errors import ContractError, IncompatibleError
 from uvcg.harness.models.checkpoint import file_digest, public_name
 from uvcg.harness.models.vae import encoder_fingerprint, vae_checkpoint
 from uvcg.harness.records import MethodInfo, MetricInfo
+from uvcg.harness.sources import code_digest, may_be_outdated, unknown_code
 from uvcg.harness.suite.methods import Chain, MethodSpec
 
 Chosen = TypeVar("Chosen", bound=Method, covariant=True)
@@ -50,7 +51,7 @@ class Choice(Generic[Chosen]):
             name=spec.label,
             parameters=parameters,
             overrides=overrides,
-            code=_code(method),
+            code=unknown_code() if _is_doubtful(spec, method) else _code(method),
             models=models,
         )
         if isinstance(method, Metric):
@@ -137,6 +138,12 @@ def without_folders(text: str) -> str:
 def _code(method: Method) -> str:
     links = method.links if isinstance(method, Chain) else ()
     return digest(code_digest(type(method)), [_code(link) for link in links])
+
+
+def _is_doubtful(spec: MethodSpec, method: Method) -> bool:
+    if isinstance(method, Chain):
+        return any(map(_is_doubtful, spec.chain, method.links))
+    return may_be_outdated(type(method), imported_by_user=spec.instance is not None)
 
 
 def _values(method: Method) -> dict[str, Any]:

@@ -95,7 +95,9 @@ class MethodSpec:
         if self.chain:
             return Chain(links=tuple(link.create() for link in self.chain))
         if self.instance:
-            return self.instance.model_validate({**dict(self.instance), **self.parameters})
+            parameters = {**dict(self.instance), **self.parameters}
+            label = f"{self.kind} {self.name}"
+            return registry.validated(type(self.instance), parameters, self.folder, label)
         if self.kind == "protector" and "epsilon" in self.parameters:
             raise InputError(
                 f"protector {self.name}: epsilon is common to all protectors, so set it at the "

@@ -14,6 +14,8 @@ from uvcg.harness.run.protection import Job, Journal, protect
 
 # Neither side is a multiple of 8, and they differ, so that a swap or a rounding shows.
 _HEIGHT, _WIDTH = 28, 36
+MAX_RESUMED_WINDOW = 128
+"""Resuming takes a clip of two windows. A longer window usually stands for the whole clip."""
 
 
 def check_protector(protector: Protector) -> None:
@@ -22,7 +24,7 @@ def check_protector(protector: Protector) -> None:
     Raises:
         ContractError: naming the first promise that it breaks.
     """
-    length = min(protector.window, 8) + 1
+    length = (protector.window if protector.window <= MAX_RESUMED_WINDOW else 8) + 1
     clip = _pan(data.astronaut(), length)
     clip[:, :4], clip[:, -4:] = 0, 255  # Where a perturbation must be clamped.
     job = Job(protector, "check", length, lambda: clip, _pan(data.coffee(), 2), epsilon=8, seed=0)

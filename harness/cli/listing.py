@@ -32,11 +32,14 @@ def check(
     settings: Settings = None,
 ) -> None:
     """Run the contract tests on a protector."""
-    from uvcg.harness.conformance import check_protector
+    from uvcg.harness.conformance import MAX_RESUMED_WINDOW, check_protector
     from uvcg.harness.suite.load import parse_settings
 
-    check_protector(registry.create("protector", protector, parse_settings(settings or ())))
-    print(f"{protector} keeps the contract: shape, range, budget, repeatability and resuming.")
+    method = registry.create("protector", protector, parse_settings(settings or ()))
+    check_protector(method)
+    is_resumed = method.window <= MAX_RESUMED_WINDOW
+    ending = " and resuming." if is_resumed else ". Its window is too long to test resuming."
+    print(f"{protector} keeps the contract: shape, range, budget, repeatability{ending}")
 
 
 def _catalogue() -> dict[str, dict[str, str]]:

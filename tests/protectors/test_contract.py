@@ -13,7 +13,7 @@ from support.plugins import Faulty
 from support.protect import run_protector
 from uvcg.harness import registry
 from uvcg.harness.conformance import check_protector
-from uvcg.harness.contracts import Window
+from uvcg.harness.contracts import Protector, Window
 from uvcg.harness.errors import ContractError
 from uvcg.harness.frames import to_frames, to_pixels
 from uvcg.harness.media.write import write_clip
@@ -59,6 +59,19 @@ def test_contract(name, tiny_vae, tmp_path):
 def test_the_contract_catches(fault, complaint):
     with pytest.raises(ContractError, match=complaint):
         check_protector(Faulty(fault=fault))
+
+
+def test_the_contract_catches_hidden_state_behind_a_long_window():
+    class Forgetful(Protector):
+        window = 16
+        _calls: int = 0
+
+        def protect(self, window, state):
+            self._calls += 1
+            return window.project(window.frames + self._calls / 255), state
+
+    with pytest.raises(ContractError, match="passes between windows"):
+        check_protector(Forgetful())
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)

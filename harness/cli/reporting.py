@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from uvcg.harness.errors import InputError
-from uvcg.harness.report.tables import Table
+from uvcg.harness.report.tables import Table, plain
 from uvcg.harness.report.tolerances import Tolerances
 
 study = typer.Typer(help="Run the paper's user study on a run's edits.", no_args_is_help=True)
@@ -83,7 +83,7 @@ def make(
     paths: Annotated[list[Path], typer.Argument(help="Result folders, with their previews.")],
     out: Annotated[Path, typer.Option(help="Where to write the page and its key.")],
     clips: Annotated[
-        int, typer.Option(min=1, help="Clips to draw for each editor and countermeasure.")
+        int, typer.Option(min=1, help="Clips to draw for each ranking of the report.")
     ] = 5,
     seed: Annotated[int | None, typer.Option(help="Makes the draw and order repeatable.")] = None,
 ) -> None:
@@ -94,6 +94,8 @@ def make(
     results = load_results(paths)
     with _writing_to(out):
         key = make_study(results, out, clips, seed)
+    for setting in key.left_out:
+        typer.echo(plain(f"Left out, as no clip was finished by every protector: {setting}."))
     typer.echo(f"Send raters {out / PAGE}, which has {len(key.items)} results to rate.")
     typer.echo(f"Keep {out / KEY} to yourself.")
 

@@ -43,6 +43,7 @@ class Entry:
     records: list[Record]
     figures: dict[Measure, list[tuple[Trial, float]]] = field(default_factory=dict)
     finished: Trials = frozenset()
+    attempted: Trials = frozenset()
 
     @property
     def is_control(self) -> bool:
@@ -88,35 +89,43 @@ class Entry:
         return {clip: combine(figures) for clip, figures in values.items()}
 
 
-def gather_entries(records: Iterable[Record], measures: Measures) -> list[Entry]:
+def gather_entries(records: Sequence[Record], measures: Measures) -> list[Entry]:
+    # The same pixels under two names are one clip.
+    names = {r.clip.sha256: r.clip.name for r in sorted(records, key=lambda r: r.clip.name)}
     entries = []
     groups = grouped(records, lambda record: (protector_of(record), setting_of(record)))
     for (protector, setting), members in groups.items():
-        successes = [(trial_of(record), record) for record in members if record.status == "ok"]
+        attempts = [(trial_of(record, names[record.clip.sha256]), record) for record in members]
+        successes = [(trial, record) for trial, record in attempts if record.status == "ok"]
         figures = defaultdict(list)
         for trial, record in sorted(successes, key=lambda success: success[0]):
             for measure, value in measures.read(record).items():
                 figures[measure].append((trial, value))
-        finished = frozenset(trial for trial, _ in successes)
-        entries.append(Entry(protector, setting, members, dict(figures), finished))
+        finished, attempted = (frozenset(t for t, _ in pairs) for pairs in (successes, attempts))
+        entries.append(Entry(protector, setting, members, dict(figures), finished, attempted))
     return entries
 
 
 def common_ground(entries: Sequence[Entry], measure: Measure | None) -> tuple[Trials, set[Entry]]:
     """The trials to compare entries on, and the entries that have all of those.
 
-    An entry is left out rather than cost the others half of their trials or more.
+    An entry is left out rather than cost the others half of their trials or more. Yet one that
+    ran more seeds or clips than the rest must not unseat them, so each entry's trials are tried as
+    the starting point, and the one that allows most comparisons wins.
     """
     coverage = {entry: entry.trials(measure) for entry in entries}
     fullest_first = sorted(entries, key=lambda entry: (-len(coverage[entry]), entry.protector))
-    shared = coverage[fullest_first[0]]
-    half = len(shared) / 2
-    members = set()
-    for entry in fullest_first:
-        if len(shared & coverage[entry]) > half:
-            shared &= coverage[entry]
-            members.add(entry)
-    return shared, members
+
+    def starting_from(shared: Trials) -> tuple[Trials, set[Entry]]:
+        half, members = len(shared) / 2, set()
+        for entry in fullest_first:
+            if len(shared & coverage[entry]) > half:
+                shared &= coverage[entry]
+                members.add(entry)
+        return shared, members
+
+    starts = dict.fromkeys(coverage[entry] for entry in fullest_first)
+    return max(map(starting_from, starts), key=lambda found: len(found[0]) * (len(found[1]) - 1))
 
 
 def comparable_means(entries: Sequence[Entry], measure: Measure) -> dict[Entry, Mean]:

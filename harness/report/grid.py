@@ -15,7 +15,7 @@ from uvcg.harness.report.load import Results
 from uvcg.harness.report.previews import read_preview, role_names
 
 MAX_COLUMNS = 6
-MAX_PROTECTORS = 6
+MAX_PROTECTORS = 12
 FRAME_WIDTH = 192
 LABEL_WIDTH = 240
 TITLE_HEIGHT = 48
@@ -29,14 +29,18 @@ def frame_grid(results: Results, leaderboard: Leaderboard) -> bytes | None:
         shown = [r for r in board.records if r.status == "ok" and results.previews(r)]
         if trials := grouped(shown, trial_of):
             records = min(trials.values(), key=lambda group: (-len(group), group[0].clip.name))
-            return _draw(name_cell(records[0]), dict(_strips(records, results)))
+            title = name_cell(records[0])
+            defended = [record for record in records if record.protector.name != "none"]
+            if len(defended) > MAX_PROTECTORS:
+                title += f"; the first {MAX_PROTECTORS} of {len(defended)} protectors"
+            return _draw(title, dict(_strips(records[0], defended[:MAX_PROTECTORS], results)))
     return None
 
 
-def _strips(records: list[Record], results: Results) -> Iterator[tuple[str, Path]]:
-    names, clean = role_names(records[0]), results.previews(records[0])
+def _strips(first: Record, defended: list[Record], results: Results) -> Iterator[tuple[str, Path]]:
+    names, clean = role_names(first), results.previews(first)
     yield from ((names[role], clean[role]) for role in ("original", "clean_edit") if role in clean)
-    for record in [r for r in records if r.protector.name != "none"][:MAX_PROTECTORS]:
+    for record in defended:
         previews, protector = results.previews(record), protector_of(record).in_full
         for role in ("protected", "protected_edit"):
             if role in previews:

@@ -45,10 +45,12 @@ class Setting(NamedTuple):
 class Trial(NamedTuple):
     """One test that every protector in a setting takes."""
 
-    clip: str
-    """The hash of its pixels: a name says nothing about cutting or resizing."""
-    prompt: str
+    pixels: str
+    """The clip's hash: a name says nothing about cutting or resizing."""
+    prompt: tuple[str, str]
     seed: int
+    clip: str = ""
+    """What counts once in a mean, since two cuts of one video are not independent."""
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -67,8 +69,23 @@ def spell(parameters: Mapping[str, JsonValue]) -> str:
     )
 
 
+def models_among(parameters: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
+    """A method's `model`, or those of a chain's links. Overrides leave them out."""
+    return {
+        key: value
+        for key, value in parameters.items()
+        if key.rpartition(".")[2] == "model" and value is not None
+    }
+
+
+def distinguishing(method: MethodInfo, model: str | None = None) -> Mapping[str, JsonValue]:
+    """A method's overrides, with its models unless a surrogate or victim, `model`, names them."""
+    return method.overrides if model else method.overrides | models_among(method.parameters)
+
+
 def _choice(method: MethodInfo, model: str | None = None) -> Choice:
-    return Choice(method.name, spell(method.overrides) if method.overrides else "", model or "")
+    settings = distinguishing(method, model)
+    return Choice(method.name, spell(settings) if settings else "", model or "")
 
 
 def protector_of(record: Record) -> Choice:
@@ -84,8 +101,17 @@ def setting_of(record: Record) -> Setting:
     )
 
 
-def trial_of(record: Record) -> Trial:
-    return Trial(record.clip.sha256, record.prompt.text if record.prompt else "", record.seed)
+def prompt_of(record: Record) -> tuple[str, str]:
+    """The prompt's text, and whatever else of it reaches this cell's editor."""
+    if not (prompt := record.prompt):
+        return "", ""
+    details: dict[str, JsonValue] = {"instruction": prompt.instruction, "kind": prompt.kind}
+    details |= prompt.settings.get(record.editor.name, {}) if record.editor else {}
+    return prompt.text, spell({key: value for key, value in details.items() if value is not None})
+
+
+def trial_of(record: Record, clip: str = "") -> Trial:
+    return Trial(record.clip.sha256, prompt_of(record), record.seed, clip)
 
 
 def cell_of(record: Record) -> Hashable:

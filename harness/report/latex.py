@@ -1,6 +1,7 @@
 """Tables for a paper. They need only the booktabs package."""
 
 import re
+from dataclasses import replace
 from functools import lru_cache
 
 from uvcg.harness.report.document import Document
@@ -11,6 +12,8 @@ PAGE_WIDTH = 120
 MAX_COLUMN_WIDTH = 32
 """Wider text wraps."""
 ROWS_PER_FLOAT = 20
+FLOATS_IN_A_ROW = 24
+"""LaTeX stops once 52 are waiting for a page."""
 
 _SYMBOLS = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -46,12 +49,19 @@ def escape(text: str) -> str:
 
 def latex_document(document: Document) -> str:
     floats = [
-        _float(part, f"{section.title}. {part.title}. {section.lead}", start)
+        # A float is pasted on its own, so each part of a table repeats the caveats.
+        _float(
+            replace(part, notes=table.notes),
+            f"{section.title}. {part.title}. {section.lead}",
+            start,
+        )
         for section in document.sections
         for table in [*section.tables, *section.more]
         for part in table.split([min(w, MAX_COLUMN_WIDTH) + 2 for w in _widths(table)], PAGE_WIDTH)
         for start in range(0, len(part.rows), ROWS_PER_FLOAT)
     ]
+    for last in range(FLOATS_IN_A_ROW - 1, len(floats) - 1, FLOATS_IN_A_ROW):
+        floats[last] += "\n\\clearpage"
     return "\n\n".join([r"% Needs \usepackage{booktabs}.", *floats]) + "\n"
 
 

@@ -60,7 +60,7 @@ class Board:
 
     @cached_property
     def clips(self) -> int:
-        return len({record.clip.sha256 for record in self.records})
+        return count_clips(trial for entry in self.entries for trial in entry.attempted)
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ def _row(standing: Standing, board: Board, measures: list[Measure]) -> Row:
         "victim": first.victim,
         "parameters": entry.protector.settings,
         "countermeasure_parameters": spell(first.countermeasure.parameters),
-        "editor_parameters": spell(first.editor.overrides) if first.editor else "",
+        "editor_parameters": board.setting.editor.settings if board.setting.editor else "",
         "epsilon": first.epsilon,
         "size": board.setting.size,
     }

@@ -64,13 +64,13 @@ class Results:
 
 
 @collector_paused()
-def load_results(paths: Sequence[Path]) -> Results:
+def load_results(paths: str | Path | Sequence[str | Path]) -> Results:
     """Merge result folders and saved benchmark files.
 
     Of two records of one cell, a success beats a failure, and then the newer wins. A folder of
     saved benchmark files gives its latest run's records, and all of its runs as history.
     """
-    parts = [_load(Path(path)) for path in paths]
+    parts = [_load(Path(path)) for path in ([paths] if isinstance(paths, str | Path) else paths)]
     if not parts:
         raise InputError("no results were named; give a result folder or a saved benchmark file")
     return Results(

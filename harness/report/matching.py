@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
 
 from uvcg.harness.records import Record
-from uvcg.harness.report.identity import Choice, protector_of, setting_of
+from uvcg.harness.report.identity import Choice, prompt_of, protector_of, setting_of
 
 Pair = tuple[Record, Record | None]
 
@@ -34,8 +34,8 @@ def match_cells(old: Sequence[Record], new: Sequence[Record]) -> tuple[list[Pair
 
 
 def _exact_place(record: Record) -> Hashable:
-    prompt = record.prompt and record.prompt.text
-    return record.clip.sha256, record.clip.target_sha256, setting_of(record), prompt, record.seed
+    clip = record.clip
+    return clip.sha256, clip.target_sha256, setting_of(record), prompt_of(record), record.seed
 
 
 def _named_place(record: Record) -> Hashable:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from uvcg.harness.report.entries import count_clips
-from uvcg.harness.report.identity import SECOND_SEED, grouped, weights_of
+from uvcg.harness.report.entries import Entry, count_clips
+from uvcg.harness.report.identity import SECOND_SEED, Choice, grouped, weights_of
 from uvcg.harness.report.leaderboard import Board
 from uvcg.harness.report.measures import SECONDS, Measure
-from uvcg.harness.report.statistics import MIN_CLIPS
+from uvcg.harness.report.statistics import MIN_CLIPS, Difference
 from uvcg.harness.wording import counted
 
 
@@ -77,22 +77,29 @@ def _on_effect(board: Board) -> Iterator[str]:
             f"{MIN_CLIPS}. The order holds for this footage only."
         )
     else:
-        yield from _inseparable(board)
+        yield from _inseparable(board, measure)
     if any(entry.protector.name == SECOND_SEED for entry in board.entries):
         yield f"{SECOND_SEED} protects nothing: it shows how far two seeds differ by chance."
     yield from origin_notes(board.measures)
 
 
-def _inseparable(board: Board) -> Iterator[str]:
-    pairs = [
-        (other.protector, standing.entry.protector)
+def _inseparable(board: Board, measure: Measure) -> Iterator[str]:
+    ranked = [standing.entry for standing in board.standings if standing.rank]
+    tested: list[tuple[Entry, Entry, Difference | None]] = [
+        (other, standing.entry, difference)
         for standing in board.standings
         for other, difference in standing.differences.values()
-        if difference.conclusion == "cannot be separated"
     ]
-    for reference, members in grouped(pairs, lambda pair: pair[0]).items():
-        names = ", ".join(protector.in_full for _, protector in members)
-        yield f"These clips cannot separate {reference.in_full} from: {names}."
+    tested += [(ranked[0], e, e.against(ranked[0], measure, board.common)) for e in ranked[1:]]
+    pairs: dict[frozenset[Entry], tuple[Choice, Choice]] = {}
+    for reference, entry, difference in tested:
+        if difference and difference.conclusion == "cannot be separated":
+            pairs.setdefault(frozenset((reference, entry)), (reference.protector, entry.protector))
+    for name, members in grouped(pairs.values(), lambda pair: pair[0]).items():
+        others = ", ".join(protector.in_full for _, protector in members)
+        yield f"These clips cannot separate {name.in_full} from: {others}."
+    if len(ranked) > 2:
+        yield "Only differences from the leader, uvcg and the noise controls are tested."
 
 
 def _on_coverage(board: Board) -> Iterator[str]:

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from uvcg.harness.files import write_atomically
 from uvcg.harness.records import Record, Role
 from uvcg.harness.report.document import Document
-from uvcg.harness.report.identity import name_cell, protector_of
+from uvcg.harness.report.identity import name_cell, prompt_of, protector_of
 from uvcg.harness.report.leaderboard import Leaderboard
 from uvcg.harness.report.load import Results
 from uvcg.harness.report.plots import PLOTS_OF_A_KIND
@@ -67,8 +67,10 @@ def index_page(
 
 def _choice(record: Record, strips: dict[Role, int]) -> dict[str, object]:
     """One cell in a player's menus."""
+    setting = name_cell(record).removeprefix(f"{record.clip.name}, ")
+    _, details = prompt_of(record)
     return {
-        "setting": plain(name_cell(record).removeprefix(f"{record.clip.name}, ")),
+        "setting": plain(f"{setting} ({details})" if details else setting),
         "protector": plain(protector_of(record).in_full),
         "panes": [
             [name, strips[role]] for role, name in role_names(record).items() if role in strips

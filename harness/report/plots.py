@@ -8,7 +8,7 @@ from uvcg.harness.records import MethodInfo
 from uvcg.harness.report import budget
 from uvcg.harness.report.crossings import LOSSLESS, across, any_countermeasure
 from uvcg.harness.report.entries import Entry, common_ground, comparable_means, visibility_measure
-from uvcg.harness.report.identity import Choice, grouped, name_editor, spell
+from uvcg.harness.report.identity import Choice, distinguishing, grouped, name_editor, spell
 from uvcg.harness.report.leaderboard import Leaderboard
 from uvcg.harness.report.load import SavedRun
 from uvcg.harness.report.measures import EVALUATIONS, SECONDS, Measure
@@ -61,14 +61,15 @@ def _names(entries: Sequence[Entry], ignoring: str = "") -> dict[Choice, str]:
     several = len({entry.protector.model for entry in entries} - {""}) > 1
     names = {}
     for entry in entries:
-        choice = _apart_from(ignoring, entry.records[0].protector)
+        choice = _apart_from(ignoring, entry.records[0].protector, entry.protector.model)
         model = entry.protector.model if several else ""
         names[entry.protector] = choice._replace(model=model).in_full
     return names
 
 
-def _apart_from(parameter: str, method: MethodInfo) -> Choice:
-    return Choice(method.name, spell({k: v for k, v in method.overrides.items() if k != parameter}))
+def _apart_from(parameter: str, method: MethodInfo, model: str = "") -> Choice:
+    settings = distinguishing(method, model)
+    return Choice(method.name, spell({k: v for k, v in settings.items() if k != parameter}))
 
 
 def _axis(prefix: str, measure: Measure) -> str:
@@ -89,8 +90,7 @@ def _trade_offs(leaderboard: Leaderboard) -> Iterator[Plot]:
             where += f". Lines join a protector's values of {swept}"
         present = [m for m in leaderboard.measures if any(m in e.figures for e in entries)]
         for kind, x_label, measure in _abscissas(present, entries, swept):
-            fair = [e for e in entries if not (kind == "time" and e.shared_device)]
-            series = _effect_against(measure, effect, fair, names) if fair else []
+            series = _effect_against(measure, effect, entries, names)
             on = f" on {measure.origin}" if kind == "time" else ""
             caption = f"Effect against {kind}{on}: {where}."
             y_label = _axis("Effect", effect)
@@ -104,7 +104,9 @@ def _abscissas(
         yield "visibility", _axis("Visibility", visible), visible
     for measure in measures:
         if measure.source == SECONDS:
-            yield "time", "Seconds to protect a clip ↓", measure
+            is_shared = any(entry.shared_device and measure in entry.figures for entry in entries)
+            caveat = ", some or all on a shared device" if is_shared else ""
+            yield "time", f"Seconds to protect a clip{caveat} ↓", measure
         elif measure.source == EVALUATIONS and swept == "steps":
             yield "evaluations", "Gradient evaluations for a clip ↓", measure
 

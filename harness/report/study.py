@@ -13,8 +13,10 @@ from uvcg.harness.files import write_atomically
 from uvcg.harness.records import Record, Stored
 from uvcg.harness.report.identity import (
     SECOND_SEED,
+    Setting,
     grouped,
     name_cell,
+    name_editor,
     name_setting,
     protector_of,
     setting_of,
@@ -38,13 +40,15 @@ Rating = Annotated[int, Field(ge=1, le=5, strict=True)]
 class Item(Stored):
     method: str
     condition: str
-    """The countermeasure and ε. Editors are pooled, as in the paper."""
+    """What shares a table. Prompted editors are pooled, as in the paper."""
     cell: str
 
 
 class Key(Stored):
     study: str
     items: dict[str, Item]
+    left_out: tuple[str, ...] = ()
+    """The settings in which no clip was finished by every protector."""
 
 
 class Answer(Stored):
@@ -59,6 +63,8 @@ class Sheet(Stored):
 
     study: str
     rater: str
+    saved: int = 0
+    """When it was downloaded, in milliseconds since 1970."""
     answers: dict[str, Answer]
 
 
@@ -66,54 +72,64 @@ def make_study(results: Results, out: Path, clips: int, seed: int | None = None)
     """Write the raters' page, and apart from it the key that says which result is whose.
 
     Args:
-        clips: how many to draw for each editor and countermeasure, with one prompt each.
+        clips: how many to draw for each ranking's setting, with one prompt each.
         seed: None draws a shuffle that nobody can repeat.
     """
     if (out / KEY).exists():
         raise InputError(f"{out / KEY} exists, and answers may depend on it; choose another --out")
     chance = random.Random(seed)
-    shown = [result for trial in _draw(results, clips, chance) for result in _edits(trial, results)]
-    if not shown:
+    if not (settings := _complete_trials(results)):
         raise InputError(
             "no finished cell has previews of its edits; give a folder from `uvcg run`"
         )
+    left_out = tuple(name_setting(setting) for setting, trials in settings.items() if not trials)
+    drawn = [trial for trials in settings.values() for trial in _draw(trials, clips, chance)]
+    if not drawn:
+        raise InputError(f"no clip was finished by every protector ({left_out[0]}); repeat the run")
+    shown = [result for trial in drawn for result in _edits(trial, results)]
     chance.shuffle(shown)
 
     items, cards = {}, []
     strips: list[tuple[str, int]] = []
     for method, record, edit in shown:
         name, original = f"{chance.getrandbits(64):016x}", results.previews(record)["original"]
-        setting = setting_of(record)
-        condition = f"countermeasure {setting.countermeasure}, ε {setting.epsilon}"
-        items[name] = Item(method=method, condition=condition, cell=name_cell(record))
+        items[name] = Item(method=method, condition=_condition(record), cell=name_cell(record))
         panes = [("Video", len(strips)), ("Result", len(strips) + 1)]
         cards.append({"id": name, "prompt": record.prompt and record.prompt.text, "panes": panes})
         # Embedded, because a preview's file name would lead back to its record.
         strips += [(data_url(f.name, f.read_bytes()), frame_count(f)) for f in (original, edit)]
-    key = Key(study=f"{chance.getrandbits(64):016x}", items=items)
+    key = Key(study=f"{chance.getrandbits(64):016x}", items=items, left_out=left_out)
     write_atomically(out / PAGE, render("study.html", study=key.study, items=cards, strips=strips))
     write_atomically(out / KEY, key.model_dump_json(indent=1))
     return key
 
 
-def _draw(results: Results, clips: int, chance: random.Random) -> Iterator[list[Record]]:
-    """Trials that every protector in their setting finished, so that all are rated on the same."""
+def _condition(record: Record) -> str:
+    setting = setting_of(record)
+    editors = "prompted edits" if record.prompt else name_editor(setting.editor)
+    return f"{editors}, countermeasure {setting.countermeasure}, ε {setting.epsilon}"
+
+
+def _complete_trials(results: Results) -> dict[Setting, list[list[Record]]]:
+    """Those that every protector of their table finished, so that all are rated on the same."""
     usable = [
         record
         for record in sorted(results.records, key=lambda record: record.id)
         if record.status == "ok" and record.protector.name not in ("none", SECOND_SEED)
         if {"original", "clean_edit", "protected_edit"} <= results.previews(record).keys()
     ]
-    for setting, records in grouped(usable, setting_of).items():
-        everyone = set(map(protector_of, records))
-        trials = [
-            t for t in grouped(records, trial_of).values() if set(map(protector_of, t)) == everyone
-        ]
-        if not trials:
-            where = name_setting(setting)
-            raise InputError(f"no clip was finished by every protector ({where}); repeat the run")
-        by_clip = list(grouped(trials, lambda trial: trial[0].clip.sha256).values())
-        yield from map(chance.choice, chance.sample(by_clip, min(clips, len(by_clip))))
+    complete = {}
+    for table in grouped(usable, _condition).values():
+        everyone = set(map(protector_of, table))
+        for setting, records in grouped(table, setting_of).items():
+            trials = grouped(records, trial_of).values()
+            complete[setting] = [t for t in trials if set(map(protector_of, t)) == everyone]
+    return complete
+
+
+def _draw(trials: list[list[Record]], clips: int, chance: random.Random) -> list[list[Record]]:
+    by_clip = list(grouped(trials, lambda trial: trial[0].clip.name).values())
+    return list(map(chance.choice, chance.sample(by_clip, min(clips, len(by_clip)))))
 
 
 def _edits(trial: list[Record], results: Results) -> Iterator[tuple[str, Record, Path]]:
@@ -123,9 +139,10 @@ def _edits(trial: list[Record], results: Results) -> Iterator[tuple[str, Record,
 
 
 def tally_study(key_file: Path, answer_files: Sequence[Path]) -> list[Table]:
-    """One table for each condition. Of two files from one rater, the fuller counts."""
+    """One table for each condition. Of two files from one rater, the fuller or later counts."""
     key = read_model(Key, key_file, "a study's key")
-    sheets = sorted((_read_sheet(file, key) for file in answer_files), key=lambda s: len(s.answers))
+    sheets = [_read_sheet(file, key) for file in answer_files]
+    sheets.sort(key=lambda sheet: (len(sheet.answers), sheet.saved))
     answers: dict[str, dict[str, list[tuple[str, Answer]]]] = defaultdict(lambda: defaultdict(list))
     for sheet in {sheet.rater: sheet for sheet in sheets}.values():
         for name, answer in sheet.answers.items():

@@ -14,6 +14,7 @@ from uvcg.harness.report.latex import latex_document
 from uvcg.harness.report.leaderboard import build_leaderboard
 from uvcg.harness.report.load import Results
 from uvcg.harness.report.markdown import markdown_document
+from uvcg.harness.report.ownership import REPORT_NAMES, holds_our_output, refuse_foreign
 from uvcg.harness.report.page import data_url, index_page
 from uvcg.harness.report.plots import KINDS, Plot, plan_plots
 
@@ -21,11 +22,14 @@ from uvcg.harness.report.plots import KINDS, Plot, plan_plots
 @collector_paused()
 def write_reports(results: Results, out: Path) -> None:
     """Write the leaderboard in each format, its plots, the frame grid and index.html."""
+    if not holds_our_output(out):
+        refuse_foreign(out, REPORT_NAMES)
     leaderboard = build_leaderboard(results)
     document = build_document(results, leaderboard)
     rows = leaderboard.rows()
-    write_atomically(out / "leaderboard.csv", leaderboard_csv(rows))
+    # First, because it marks the folder as a report's.
     write_atomically(out / "leaderboard.json", leaderboard_json(results, leaderboard, rows))
+    write_atomically(out / "leaderboard.csv", leaderboard_csv(rows))
     write_atomically(out / "leaderboard.md", markdown_document(document))
     write_atomically(out / "leaderboard.tex", latex_document(document))
     plots = _write_plots(plan_plots(leaderboard, results.history), out)

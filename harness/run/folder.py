@@ -15,8 +15,7 @@ from pydantic import ValidationError
 from uvcg.harness.errors import InputError
 from uvcg.harness.files import write_atomically
 from uvcg.harness.records import Manifest, Record
-
-_REPORT_NAMES = ("index.html", "leaderboard.csv", "leaderboard.md", "records")
+from uvcg.harness.report.ownership import REPORT_NAMES, refuse_foreign
 
 
 @dataclass(frozen=True)
@@ -63,9 +62,7 @@ class ResultFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file: give --out a folder")
         if not (self.path / "manifest.json").exists():
-            for name in _REPORT_NAMES:
-                if (self.path / name).exists():
-                    raise InputError(f"{self.path} has a {name} of its own: choose another --out")
+            refuse_foreign(self.path, [*REPORT_NAMES, "records"])
         lock = FileLock(self.path / ".lock", blocking=False)
         try:
             lock.acquire()

@@ -13,6 +13,7 @@ from uvcg.harness.errors import InputError, suggest
 from uvcg.harness.models.vae import DEFAULT_VAE, vae_checkpoint
 from uvcg.harness.records import Prompt
 from uvcg.harness.registry import names
+from uvcg.harness.report.identity import models_among
 from uvcg.harness.run.environment import library_versions
 from uvcg.harness.suite.budget import Allowance, allowance, short_form
 from uvcg.harness.suite.choice import Choice, describe_parameters
@@ -179,16 +180,21 @@ def protection(
 
 def distinct(specs: Iterable[MethodSpec]) -> list[MethodSpec]:
     """Sweeps expanded, and methods that are listed twice kept once."""
-    kept: dict[str, tuple[MethodSpec, Any]] = {}
+    kept: dict[str, MethodSpec] = {}
+    holders: dict[str, Method] = {}
     for spec in (expanded for listed in specs for expanded in listed.expand()):
         method = spec.create()
-        place = digest(spec.label, describe_parameters(spec, method)[0])
-        if kept.setdefault(place, (spec, method))[1] != method:
+        parameters, overrides = describe_parameters(spec, method)
+        place = digest(spec.label, parameters)
+        # Reports leave out defaults, which two classes of one name need not share.
+        shown = digest(spec.label, overrides, models_among(parameters))
+        if any(holders.setdefault(key, method) != method for key in (place, shown)):
             raise InputError(
                 f"two different {spec.kind}s would both be reported as '{spec.label}': rename the "
                 "class or the folder of one"
             )
-    return [spec for spec, _ in kept.values()]
+        kept.setdefault(place, spec)
+    return list(kept.values())
 
 
 def check_methods(suite: Suite) -> None:

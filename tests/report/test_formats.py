@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from PIL import Image
 from rich.console import Console
 
-from support.records import make_record, method, write_folder, write_saved_run
+from support.records import GPU, make_cost, make_record, method, write_folder, write_saved_run
 from uvcg.harness.cli.reporting import report
 from uvcg.harness.errors import InputError
 from uvcg.harness.report import latex, markdown
@@ -88,6 +88,38 @@ def test_latex_is_booktabs_with_inert_text(written):
     assert source.isascii()
     bare = re.sub(r"\\[{}]", "", source)
     assert bare.count("{") == bare.count("}")
+
+
+def floats(records, folder):
+    write_reports(Results(records), folder)
+    return (folder / "leaderboard.tex").read_text("utf-8").split(r"\begin{table*}")[1:]
+
+
+def test_each_part_of_a_split_latex_table_keeps_the_caveats(tmp_path):
+    names = ["noise", "sign-noise", "a" * 40]
+    records = [make_record(name, cost=make_cost(hardware=GPU)) for name in names]
+    parts = [part for part in floats([*records, make_record()], tmp_path) if "Ranking" in part]
+    assert len(parts) > 1
+    assert all("Too few clips" in part for part in parts)
+
+
+def test_latex_never_queues_more_floats_than_it_can_hold(tmp_path):
+    source = floats([make_record(epsilon=epsilon) for epsilon in range(1, 21)], tmp_path)
+    assert len(source) > 52
+    assert max(run.count(r"\end{table*}") for run in "".join(source).split(r"\clearpage")) < 52
+
+
+@pytest.mark.parametrize("name", ["index.html", "leaderboard.tex", "leaderboard.json"])
+def test_a_report_overwrites_only_another_report(written, tmp_path, name):
+    (tmp_path / "manifest.json").write_text('{"name": "my site"}')
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match=f"has its own {name}"):
+        report([written], out=tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
+    (tmp_path / name).unlink()
+    for _ in range(2):
+        report([written], out=tmp_path)
+    assert (tmp_path / name).read_bytes() == (written / name).read_bytes()
 
 
 def test_plots_keep_names_as_text(written):

@@ -83,6 +83,60 @@ def test_an_entry_on_other_pixels_is_not_ranked():
     assert (found["mine"]["rank"], found["mine"]["gain_over_uvcg"]) == (None, None)
 
 
+@pytest.mark.parametrize("baselines", [["uvcg"], ["uvcg", "noise", "sign-noise"]])
+@pytest.mark.parametrize(("clips", "seeds"), [("abcdef", [0, 1, 2]), ("abcdefghijkl", [0])])
+def test_running_more_than_the_baselines_is_no_way_to_win(baselines, clips, seeds):
+    records = [make_record(name, clip, 0.5) for name in baselines for clip in "abcdef"]
+    records += [make_record("mine", clip, 0.1, seed=seed) for clip in clips for seed in seeds]
+    found = entries(records)
+    assert (found["uvcg"]["rank"], found["mine"]["rank"]) == (1, len(baselines) + 1)
+    assert found["mine"]["clips"] == 6
+
+
+def test_an_entry_with_half_the_clips_does_not_halve_the_others():
+    records = [make_record(name, clip) for name in ("uvcg", "noise") for clip in "abcdef"]
+    found = entries(records + [make_record("mine", clip) for clip in "abc"])
+    assert (found["uvcg"]["clips"], found["mine"]["rank"]) == (6, None)
+
+
+def with_clip(record, **changes):
+    return record.model_copy(update={"clip": record.clip.model_copy(update=changes)})
+
+
+def test_cuts_of_one_video_count_once():
+    records = [
+        with_clip(make_record(name, clip, effect), sha256=f"{clip}{frames}", frames=frames)
+        for name, effect in [("uvcg", 0.4), ("mine", 0.5)]
+        for clip in "ab"
+        for frames in (4, 8, 16)
+    ]
+    row = entries(records)["mine"]
+    assert (row["clips"], row["clips_attempted"], row["against_uvcg"]) == (2, 2, "too few clips")
+
+
+def test_the_same_pixels_pair_under_any_name():
+    renamed = with_clip(make_record("mine", effect=0.5), name="dromedary")
+    row = entries([make_record(), renamed])["mine"]
+    assert (row["clips_attempted"], row["gain_over_uvcg"]) == (1, pytest.approx(0.1))
+
+
+def test_a_leader_that_cannot_be_told_from_the_next_is_called_so():
+    methods = [("mine", 0.601, 0.02), ("uvcg-robust", 0.6, 0), ("uvcg", 0.1, 0)]
+    records = [
+        make_record(name, str(clip), effect + wobble * (-1) ** clip)
+        for name, effect, wobble in methods
+        for clip in range(6)
+    ]
+    assert "cannot separate mine on sd-vae from: uvcg-robust on sd-vae." in words(records)
+
+
+def test_timings_from_a_shared_device_are_plotted_with_a_caveat():
+    records = [make_record(cost=make_cost(shared_device=True)), make_record("noise", effect=0.1)]
+    (plot,) = (p for p in plan_plots(build_leaderboard(Results(records)), []) if p.kind == "time")
+    assert [series.name for series in plot.series] == ["uvcg", "noise"]
+    assert "shared device" in plot.x_label
+
+
 def test_budgets_and_sizes_are_ranked_apart():
     records = [make_record(), make_record(epsilon=4), make_record(size=512)]
     assert [row["rank"] for row in rows(Results(records))] == [1, 1, 1]

@@ -6,8 +6,9 @@ import sys
 import numpy as np
 import pytest
 
-from support.records import make_record, write_folder, write_saved_run
+from support.records import make_record, method, write_folder, write_saved_run
 from uvcg.harness.errors import InputError
+from uvcg.harness.records import MethodInfo, Prompt
 from uvcg.harness.report.load import load_results
 from uvcg.harness.report.previews import MAX_FRAMES, MAX_SIDE, read_preview, save_preview
 
@@ -49,6 +50,35 @@ def test_merging_prefers_success_and_then_the_newest(tmp_path, step):
 def test_a_name_does_not_make_two_clips_one(tmp_path):
     folders = [write_folder(tmp_path / str(size), [make_record(size=size)]) for size in (64, 96)]
     assert len(load_results(folders).records) == 2
+
+
+def test_one_folder_needs_no_list(tmp_path):
+    assert load_results(str(write_folder(tmp_path, [make_record()]))).records == [make_record()]
+
+
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [
+        ("countermeasure", "model"),
+        ("countermeasure", "impress.model"),
+        ("protector", "model"),
+        ("editor", "model"),
+    ],
+)
+def test_cells_that_differ_only_in_a_model_are_kept_apart(tmp_path, kind, key):
+    methods = [MethodInfo(name="mine", parameters={key: model}) for model in "ab"]
+    records = [make_record(**{kind: m}, surrogate=None, victim=None) for m in methods]
+    assert len(load_results([write_folder(tmp_path, records)]).records) == 2
+
+
+def test_prompts_that_share_their_text_are_kept_apart(tmp_path):
+    details = [{}, {"instruction": "gild it"}, {"settings": {"sdedit": {"guidance": 3}}}]
+    cell = make_record(editor=method("sdedit"))
+    records = [
+        cell.model_copy(update={"id": str(number), "prompt": Prompt(text="gold", **detail)})
+        for number, detail in enumerate(details)
+    ]
+    assert len(load_results([write_folder(tmp_path, records)]).records) == 3
 
 
 def test_a_folder_of_saved_runs_gives_the_latest_and_the_history(tmp_path):

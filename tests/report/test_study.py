@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 
 import pytest
 
@@ -87,6 +88,30 @@ def test_raters_are_averaged_and_counted_once(results, tmp_path, capsys):
         "| uvcg on sd-vae | 2.50 | 0.50 | 2.50 | 2.50 | 2.50 | 6 (2 raters) |"
         in capsys.readouterr().out
     )
+
+
+def test_a_raters_correction_counts_in_any_order(results, tmp_path):
+    key, files = make_study(results, tmp_path, 5), []
+    for saved in 1, 2:
+        file = sheet(
+            tmp_path / f"{saved}.json", key, "a", {"No": 5, "sign-noise": 4, "uvcg": saved}
+        )
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"saved": saved}))
+        files.append(file)
+    for ordered in files, files[::-1]:
+        assert figures(tally_study(tmp_path / KEY, ordered))["uvcg on sd-vae"] == (2, 1)
+
+
+def test_a_table_pools_only_prompted_editors_that_every_method_met(
+    run_with_previews, tmp_path, capsys
+):
+    run_with_previews({"uvcg": 0.5, "mine": 0.2})
+    run_with_previews({"uvcg": 0.5, "mine": 0.2}, editor="sdedit", prompt="gold")
+    make([run_with_previews({"uvcg": 0.5}, editor="tokenflow", prompt="gold")], tmp_path / "study")
+    assert "every protector: tokenflow" in capsys.readouterr().out
+    items = json.loads((tmp_path / "study" / KEY).read_bytes())["items"].values()
+    tables = Counter(item["condition"].split()[0] for item in items)
+    assert tables == {"prompted": 3, "reconstruct": 3}
 
 
 def test_bad_input_is_refused(results, tmp_path):

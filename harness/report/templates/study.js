@@ -21,7 +21,8 @@ function download() {
     return;
   }
   const rated = forms.filter(answerOf).map((form) => [form.dataset.item, answerOf(form)]);
-  const content = JSON.stringify({ study: STUDY, rater, answers: Object.fromEntries(rated) });
+  const answers = Object.fromEntries(rated);
+  const content = JSON.stringify({ study: STUDY, rater, saved: Date.now(), answers });
   const href = URL.createObjectURL(new Blob([content], { type: "application/json" }));
   element("a", { href, download: `answers-${rater}.json` }).click();
 }

@@ -1,10 +1,12 @@
 import json
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from support.workspace import SUITE
+from uvcg.harness import registry
 from uvcg.harness.digests import digest
 from uvcg.harness.errors import InputError
 from uvcg.harness.suite.builtin import builtin_suites
@@ -82,6 +84,32 @@ def test_settings_reach_one_method_or_a_whole_kind():
     suite = load_suite("quick", settings={"protectors.steps": 2, "uvcg.steps": 3})
     steps = {spec.name: spec.parameters.get("steps") for spec in suite.protectors}
     assert (steps["noise"], steps["prime-style"], steps["uvcg"]) == (None, 2, 3)
+
+
+def test_the_ablations_shuffle_moves_most_frames():
+    suite = load_suite("ablation")
+    method, (seed,) = (
+        registry.create("protector", "uvcg", {"target_order": "shuffled"}),
+        suite.seeds,
+    )
+    moved = [method.target_index(i, suite.frames, seed) != i for i in range(suite.frames)]
+    assert sum(moved) >= 0.75 * suite.frames
+
+
+def test_toml_can_set_tuples_and_enums(workspace):
+    fields = "betas: tuple[float, float] = (0, 0)\n    sign: signal.Signals = signal.SIGINT"
+    workspace.edit_file("plugins.py", "pause: float = 0", fields)
+    method = load("Drift.betas=[0.8, 0.9]", "Drift.sign=9").protectors[1].create()
+    assert (method.betas, method.sign.name) == ((0.8, 0.9), "SIGKILL")
+    with pytest.raises(InputError, match="betas"):
+        check_methods(load('Drift.betas=["0.8", 0.9]'))
+
+
+def test_two_classes_of_one_name_are_refused_though_their_defaults_differ(workspace):
+    shutil.copy("plugins.py", "other.py")
+    workspace.edit_file("other.py", "strength: float = 1", "strength: float = 2")
+    with pytest.raises(InputError, match="both be reported as 'Drift'"):
+        check_methods(load('protectors=["plugins.py:Drift", "other.py:Drift"]'))
 
 
 def test_auto_targets_come_from_the_other_clips(workspace):

@@ -70,8 +70,9 @@ def _unlikely_by_chance(gains: NDArray[np.float64]) -> bool:
 # The draws depend only on the number of clips, so thousands of entries share a few matrices.
 @lru_cache(maxsize=8)
 def _resampling_weights(clips: int) -> NDArray[np.float64]:
-    draws = np.random.default_rng(0).multinomial(clips, np.full(clips, 1 / clips), RESAMPLES)
-    return draws / clips
+    draws = np.random.default_rng(0).multinomial(clips, np.full(clips, 1 / clips), RESAMPLES // 2)
+    # With each draw's mirror image, A against B gets exactly the opposite of B against A.
+    return np.concatenate([draws, draws[:, ::-1]]) / clips
 
 
 @lru_cache(maxsize=8)

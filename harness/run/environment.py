@@ -74,10 +74,18 @@ def _processor() -> str:
 def _commit() -> str | None:
     checkout = Path(__file__).resolve().parents[2]
     if (checkout / ".git").exists():
-        return _output("git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=12")
+        return describe_checkout(checkout)
     origin = json.loads(distribution("uvcg").read_text("direct_url.json") or "{}")
     commit: str | None = origin.get("vcs_info", {}).get("commit_id")
     return commit
+
+
+def describe_checkout(checkout: Path) -> str | None:
+    git = "git", "-C", str(checkout)
+    commit = _output(*git, "describe", "--always", "--abbrev=12")
+    # A run that rewrites published results changes no code.
+    changes = _output(*git, "diff", "--name-only", "HEAD", "--", ".", ":!results")
+    return f"{commit}-dirty" if changes else commit
 
 
 def _output(*command: str) -> str | None:

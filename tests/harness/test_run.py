@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 import socket
+import subprocess
 from collections import Counter
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from support.plugins import Drift
 from support.vae import build_tiny_vae
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.run import cache
+from uvcg.harness.run.environment import describe_checkout
 from uvcg.harness.suite.choice import without_folders
 
 
@@ -140,6 +142,18 @@ def test_a_metrics_outside_inputs_count_and_a_protector_may_need_its_whole_windo
 )
 def test_records_lose_the_folders_of_absolute_paths(text, public):
     assert without_folders(text) == (public or text)
+
+
+@pytest.mark.parametrize(("edited", "is_dirty"), [("results/a.json", False), ("uvcg.py", True)])
+def test_only_changed_code_makes_a_commit_dirty(tmp_path, edited, is_dirty):
+    (tmp_path / "results").mkdir()
+    (tmp_path / edited).write_text("1")
+    git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.org"]
+    for command in ["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message=First"]:
+        subprocess.run([*git, *command], cwd=tmp_path, check=True)
+    clean = describe_checkout(tmp_path)
+    (tmp_path / edited).write_text("22")
+    assert describe_checkout(tmp_path) == clean + "-dirty" * is_dirty
 
 
 def test_a_protection_follows_the_encoders_weights_and_not_its_name(workspace):

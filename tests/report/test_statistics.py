@@ -40,3 +40,9 @@ def test_the_fewest_clips_still_give_honest_error_rates():
 def test_conclusions(gains, conclusion, wins, losses):
     difference = paired_difference(gains)
     assert (difference.conclusion, difference.wins, difference.losses) == (conclusion, wins, losses)
+
+
+def test_swapping_two_methods_mirrors_their_interval():
+    gains = [0.31, 0.12, 0.27, 0.25, 0.29, 0.26]
+    low, high = paired_difference(gains).interval
+    assert paired_difference([-gain for gain in gains]).interval == pytest.approx((-high, -low))

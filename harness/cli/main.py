@@ -2,7 +2,8 @@
 
 import errno
 import sys
-from typing import NoReturn
+from io import TextIOWrapper
+from typing import NoReturn, cast
 
 import typer
 
@@ -30,6 +31,8 @@ app.command()(storage.cache)
 
 
 def main() -> None:
+    # Tables hold ε and ×, which a cluster's ASCII or Latin-1 locale cannot encode.
+    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         app()
     except InputError as error:

@@ -5,6 +5,8 @@ import sys
 import pytest
 
 from support.clips import pan
+from support.records import make_record, write_folder
+from support.workspace import UVCG
 from uvcg.harness import registry
 from uvcg.harness.media.write import write_clip
 
@@ -80,6 +82,12 @@ def test_list_describes_every_method(workspace):
         assert all(listing[f"{kind}s"].values())
     assert workspace.uvcg("list", "uvcg") == 0
     assert "steps = 200" in workspace.stdout
+
+
+def test_tables_are_printed_in_any_locale(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    command = [UVCG, "report", write_folder(tmp_path, [make_record()])]
+    assert "ε 15" in subprocess.check_output(command, encoding="utf-8")
 
 
 def test_score_prints_strict_json(workspace):

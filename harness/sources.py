@@ -1,7 +1,6 @@
 """The source files behind a method, and whether they still describe the code that is loaded."""
 
 import ast
-import hashlib
 import secrets
 import sys
 from collections.abc import Iterator, Mapping
@@ -12,6 +11,7 @@ import psutil
 
 import uvcg
 from uvcg.harness.digests import digest
+from uvcg.harness.models.checkpoint import file_digest
 
 Roots = Mapping[str, Path | None]
 """The folder that each top-level package lies in, or None for one that is not followed."""
@@ -40,7 +40,7 @@ def may_be_outdated(definition: type, imported_by_user: bool) -> bool:
     started = psutil.Process().create_time()
     return any(
         not file.is_file()
-        or _file_digest(file) != first
+        or file_digest(file) != first
         or (imported_by_user and file.stat().st_mtime > started)
         for file, first in _first_seen(definition).items()
     )
@@ -62,11 +62,7 @@ def _first_seen(definition: type) -> dict[Path, str]:
     # Beside an installed package lie all other libraries; beside a lone file, the user's own.
     roots = {"uvcg": Path(uvcg.__file__).parents[1], own_package: root}
     files = _with_imports(file, roots, None if depth else root)
-    return {path: _file_digest(path) for path in files}
-
-
-def _file_digest(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()
+    return {path: file_digest(path) for path in files}
 
 
 def _with_imports(file: Path, roots: Roots, project: Path | None) -> set[Path]:

@@ -1,7 +1,6 @@
 """Tables for a paper. They need only the booktabs package."""
 
 import re
-from dataclasses import replace
 from functools import lru_cache
 
 from uvcg.harness.report.document import Document
@@ -49,12 +48,7 @@ def escape(text: str) -> str:
 
 def latex_document(document: Document) -> str:
     floats = [
-        # A float is pasted on its own, so each part of a table repeats the caveats.
-        _float(
-            replace(part, notes=table.notes),
-            f"{section.title}. {part.title}. {section.lead}",
-            start,
-        )
+        _float(part, f"{section.title}. {part.title}. {section.lead}", start)
         for section in document.sections
         for table in [*section.tables, *section.more]
         for part in table.split([min(w, MAX_COLUMN_WIDTH) + 2 for w in _widths(table)], PAGE_WIDTH)

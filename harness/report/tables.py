@@ -55,7 +55,7 @@ class Table:
         return self._select(used, keys=sum(index < self.keys for index in used))
 
     def split(self, widths: Sequence[int], limit: int) -> Iterator["Table"]:
-        """Parts that fit a page, each repeating the key columns. The last keeps the notes."""
+        """Parts that fit a page, each with the key columns and the notes, to stand alone."""
         keys = list(range(self.keys))
         part, title = keys, self.title
         for index in range(self.keys, len(self.columns)):
@@ -64,7 +64,7 @@ class Table:
                 self.columns[index].opens_group and title == self.title and sum(widths) > limit
             )
             if part != keys and (is_full or is_seam):
-                yield replace(self._select(part, self.keys), title=title, notes=())
+                yield replace(self._select(part, self.keys), title=title)
                 part, title = keys, f"{self.title}, continued"
             part = [*part, index]
         yield replace(self._select(part, self.keys), title=title)

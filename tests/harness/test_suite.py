@@ -88,10 +88,8 @@ def test_settings_reach_one_method_or_a_whole_kind():
 
 def test_the_ablations_shuffle_moves_most_frames():
     suite = load_suite("ablation")
-    method, (seed,) = (
-        registry.create("protector", "uvcg", {"target_order": "shuffled"}),
-        suite.seeds,
-    )
+    method = registry.create("protector", "uvcg", {"target_order": "shuffled"})
+    (seed,) = suite.seeds
     moved = [method.target_index(i, suite.frames, seed) != i for i in range(suite.frames)]
     assert sum(moved) >= 0.75 * suite.frames
 

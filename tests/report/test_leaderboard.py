@@ -30,6 +30,10 @@ def table(records, section):
     return [dict(zip([c.title for c in found.columns], row, strict=True)) for row in found.rows]
 
 
+def with_clip(record, **changes):
+    return record.model_copy(update={"clip": record.clip.model_copy(update=changes)})
+
+
 def plots(records):
     planned = plan_plots(build_leaderboard(Results(records)), [])
     return {plot.kind: {s.name: s.points for s in plot.series} for plot in planned}
@@ -76,8 +80,7 @@ def test_failing_on_the_hard_clip_is_no_way_to_win():
 
 
 def test_an_entry_on_other_pixels_is_not_ranked():
-    recut = make_record("mine", effect=0.9)
-    recut = recut.model_copy(update={"clip": recut.clip.model_copy(update={"sha256": "other"})})
+    recut = with_clip(make_record("mine", effect=0.9), sha256="other")
     found = entries([make_record("uvcg", clip) for clip in ("camel", "dog")] + [recut])
     assert (found["uvcg"]["rank"], found["uvcg"]["clips"]) == (1, 2)
     assert (found["mine"]["rank"], found["mine"]["gain_over_uvcg"]) == (None, None)
@@ -97,10 +100,6 @@ def test_an_entry_with_half_the_clips_does_not_halve_the_others():
     records = [make_record(name, clip) for name in ("uvcg", "noise") for clip in "abcdef"]
     found = entries(records + [make_record("mine", clip) for clip in "abc"])
     assert (found["uvcg"]["clips"], found["mine"]["rank"]) == (6, None)
-
-
-def with_clip(record, **changes):
-    return record.model_copy(update={"clip": record.clip.model_copy(update=changes)})
 
 
 def test_cuts_of_one_video_count_once():

@@ -9,7 +9,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.nn import functional
 
 from uvcg.harness.models.device import device, gradient_dtype, return_free_memory
-from uvcg.harness.models.winograd import WinogradConv
+from uvcg.harness.models.winograd import use_winograd
 
 # glibc takes blocks of this size from the system, however much of its heap is free.
 _LARGE_BYTES = 32 << 20
@@ -53,14 +53,14 @@ class Arrangement:
         """Freeze `layers`, move them to the device and precision in use, and rearrange them."""
         layers.requires_grad_(False)
         layers.to(device(), gradient_dtype(), memory_format=self.memory_format)  # type: ignore[call-overload]
+        if self.winograd:
+            use_winograd(layers)
         for block in [block for block in layers.modules() if next(block.children(), None)]:
             if self.recompute_norms and isinstance(getattr(block, "nonlinearity", None), nn.SiLU):
                 block.norm1, block.norm2 = _NormSiLU(block.norm1), _NormSiLU(block.norm2)
                 block.nonlinearity = nn.Identity()
             for name, child in block.named_children():
-                if self.winograd and isinstance(child, nn.Conv2d) and WinogradConv.suits(child):
-                    setattr(block, name, WinogradConv(child))
-                elif self.forget_inputs and isinstance(child, nn.Conv2d | nn.Conv3d):
+                if self.forget_inputs and isinstance(child, nn.Conv2d | nn.Conv3d):
                     setattr(block, name, _Forgetful(child))
         # One parameter that still points into its file would keep all the pages read in memory.
         for parameter in layers.parameters():

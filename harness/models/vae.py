@@ -14,6 +14,7 @@ from uvcg.harness.models.checkpoint import Checkpoint, public_name
 from uvcg.harness.models.device import device
 from uvcg.harness.models.network import read_network
 from uvcg.harness.models.resident import resident
+from uvcg.harness.models.winograd import use_winograd
 
 DEFAULT_VAE = "sd-vae"
 _WAN = "AutoencoderKLWan"
@@ -79,7 +80,10 @@ def read_vae(model: str) -> Any:
 @resident
 def load_vae(model: str) -> Any:
     """The shared float32 copy on the device in use."""
-    return read_vae(model).to(device())
+    vae = read_vae(model).to(device())
+    if device().type == "cpu" and Strides.of(vae).temporal == 1:
+        use_winograd(vae)
+    return vae
 
 
 def encoder_fingerprint(model: str) -> str:

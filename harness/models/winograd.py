@@ -5,6 +5,7 @@ gradient step on them. F(4×4, 3×3) computes the same function, to float32 roun
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -39,9 +40,15 @@ class WinogradConv(nn.Module):
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
-        taps = conv.weight.permute(2, 3, 1, 0).reshape(9, -1)
-        self.kernel = (_KERNEL @ taps).view(36, conv.in_channels, conv.out_channels)
+        self._taps = conv.weight.detach().permute(2, 3, 1, 0)
         self.bias = torch.zeros(conv.out_channels) if conv.bias is None else conv.bias.clone()
+
+    @cached_property
+    def kernel(self) -> Tensor:
+        """Four times the size of the weights, so a layer that never runs does without it."""
+        kernel = (_KERNEL @ self._taps.reshape(9, -1)).view(36, *self._taps.shape[2:])
+        del self._taps
+        return kernel
 
     @staticmethod
     def suits(module: nn.Module) -> bool:
@@ -55,6 +62,14 @@ class WinogradConv(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         output: Tensor = _Convolve.apply(features, self.kernel, self.bias)
         return output
+
+
+def use_winograd(network: nn.Module) -> None:
+    """Replace each convolution of a frozen float32 network on the CPU that gains by it."""
+    for block in list(network.modules()):
+        for name, child in block.named_children():
+            if isinstance(child, nn.Conv2d) and WinogradConv.suits(child):
+                setattr(block, name, WinogradConv(child))
 
 
 def _bands(count: int, rows: int, columns: int) -> Iterator[tuple[slice, slice]]:

@@ -4,10 +4,11 @@ from safetensors.torch import load_file, save_file
 
 from support.vae import build_tiny_vae
 from uvcg.harness.basics.errors import InputError
+from uvcg.harness.basics.frames import pad_to_multiple
 from uvcg.harness.basics.tally import counting
 from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.encoder import load_encoder
-from uvcg.harness.models.vae import encoder_fingerprint, vae_checkpoint
+from uvcg.harness.models.vae import encoder_fingerprint, read_vae, vae_checkpoint
 from uvcg.harness.models.winograd import WinogradConv
 
 
@@ -28,7 +29,9 @@ def tuned_and_plain_gradients(model, device):
     with counting() as counts:
         tuned = load_encoder(model).gradient(frames, torch.zeros(2, 4, 4, 5, device=device))
     assert counts == {"gradient_evaluations": 2}
-    loss = load_autoencoder(model).encode(frames.requires_grad_()).square().sum()
+    inputs = 2 * pad_to_multiple(frames.requires_grad_(), 8) - 1
+    plain = read_vae(model).to(device).encode(inputs)
+    loss = plain.latent_dist.mean.square().sum()
     return tuned, torch.autograd.grad(loss, frames)[0]
 
 
@@ -38,6 +41,15 @@ def test_the_tuned_float32_gradient_is_the_real_encoders(monkeypatch):
     monkeypatch.setenv("UVCG_DTYPE", "float32")
     tuned, plain = tuned_and_plain_gradients("sd-vae", "cpu")
     assert (tuned - plain).norm() / plain.norm() < 1e-3
+
+
+@pytest.mark.weights
+def test_the_cpus_faster_round_trip_is_that_of_diffusers(monkeypatch):
+    monkeypatch.setenv("UVCG_DEVICE", "cpu")
+    frames = torch.rand(1, 3, 24, 40, generator=torch.Generator().manual_seed(0))
+    plain = (read_vae("sd-vae")(2 * frames - 1).sample / 2 + 0.5).clamp(0, 1)
+    faster = load_autoencoder("sd-vae").reconstruct(frames)
+    torch.testing.assert_close(faster, plain, atol=0.1 / 255, rtol=0)
 
 
 @pytest.mark.gpu

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import product
 from typing import Any
@@ -28,6 +28,10 @@ from uvcg.harness.store.records import SECOND_SEED, Cost, EncoderInfo, Settings,
 
 # Far from any seed that a suite lists, so that the control repeats no other cell's edit.
 _SECOND_SEED_OFFSET = 1_000_003
+
+_Edit = tuple[Choice[Editor] | None, Choice[Editor] | None, Prompt | None]
+"""An editor, the same with a prompt's settings, and that prompt."""
+_NO_EDIT = None, None, None
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +78,8 @@ class Cell:
     judge_info: EncoderInfo | None
     """None where no metric scores latents."""
     external_inputs: str
+    is_transfer: bool = False
+    """It has no editor, and its judge is one of the suite's `transfer` models."""
 
     @property
     def choices(self) -> list[Choice[Method]]:
@@ -96,6 +102,7 @@ class Cell:
             [choice and choice.place for choice in methods],
             self.prompt and self.prompt.model_dump(),
             (job.epsilon, job.seed, job.is_second_seed),
+            *([public_name(self.judge)] if self.is_transfer else []),
         )[:16]
 
     @cached_property
@@ -124,8 +131,8 @@ class Cell:
             settings = public_value(dict(prompt.settings), editor.spec.folder)
             prompt = prompt.model_copy(update={"settings": settings})
         shares_encoder = None
-        if (seen := [*surrogates, *protector.trained_against]) and editor and editor.encoders:
-            victim = editor.encoders[0]
+        victim = next(iter(editor.encoders), None) if editor else self.judge_info
+        if (seen := [*surrogates, *protector.trained_against]) and victim:
             shares_encoder = any(
                 each.fingerprint == victim.fingerprint or each == EncoderInfo(name=victim.name)
                 for each in seen
@@ -144,7 +151,7 @@ class Cell:
             "seed": job.seed,
             "surrogate": "+".join(encoder.name for encoder in surrogates) or _model(job.protector),
             "surrogates": surrogates,
-            "victim": editor and _model(editor),
+            "victim": public_name(self.judge) if self.is_transfer else editor and _model(editor),
             "shares_encoder": shares_encoder,
             "judge": self.judge_info,
             "metrics": {metric.info.name: metric.info for metric in self.metrics},
@@ -152,18 +159,13 @@ class Cell:
 
 
 def plan_cells(
-    suite: Suite,
-    whole_workload: bool = True,
-    console: Console | None = None,
-    spare_judge: str | None = None,
+    suite: Suite, whole_workload: bool = True, console: Console | None = None
 ) -> list[Cell]:
     """Read the clips, fetch the models and list the cells.
 
     Args:
         whole_workload: False shortens a suite with a budget to a few steps.
         console: Where to show progress, if anywhere.
-        spare_judge: The model that scores the latents of cells with no encoder of their own. By
-            default it is the surrogate that the suite's defences share, or else the default VAE.
     """
     full, is_short = suite, suite.budget is not None and not whole_workload
     suite = checked(short_form(suite) if is_short else suite)
@@ -173,7 +175,7 @@ def plan_cells(
         for clip in gather_footage(suite):
             footage.append(clip)
             bar.update(len(footage), "reading clips")
-    grid = _Grid(suite, spare_judge, partial(budget_check, full, is_short=is_short))
+    grid = _Grid(suite, partial(budget_check, full, is_short=is_short))
     for metric, clip in product(grid.metrics, footage):
         check_metric(metric, clip.info.name, clip.info.height, clip.info.width)
 
@@ -191,10 +193,7 @@ class _Grid:
     """A checked suite's methods, resolved once and then crossed for each clip."""
 
     def __init__(
-        self,
-        suite: Suite,
-        spare_judge: str | None,
-        budget: Callable[[str, Choice[Protector]], BudgetCheck | None],
+        self, suite: Suite, budget: Callable[[str, Choice[Protector]], BudgetCheck | None]
     ) -> None:
         self._suite, self._budget = suite, budget
         self._protectors, self._countermeasures, self._editors, self.metrics = (
@@ -206,7 +205,7 @@ class _Grid:
         # Controls have no encoder. To be ranked beside the defences, they take the one those share.
         surrogates = {p.encoder: p.model for p in reversed(self._protectors) if p.encoder}
         shared = surrogates.popitem()[1] if len(surrogates) == 1 else None
-        self._spare_judge = spare_judge or shared or DEFAULT_VAE
+        self._spare_judge = shared or DEFAULT_VAE
 
     def cells(self, spec: ClipSpec, footage: Footage) -> Iterator[Cell]:
         suite = self._suite
@@ -218,27 +217,48 @@ class _Grid:
         def external_inputs(choice: Choice[Method]) -> str:
             return choice.method.external_inputs(footage.info.name)
 
+        def cell(
+            job: Protection, countermeasure: Choice[Countermeasure], edit: _Edit, judge: str
+        ) -> Cell:
+            editor, tailored, prompt = edit
+            used = filter(None, (countermeasure, tailored, *self.metrics))
+            return Cell(
+                suite=suite.name,
+                settings=settings,
+                protection=job,
+                countermeasure=countermeasure,
+                editor=editor,
+                tailored_editor=tailored,
+                prompt=prompt,
+                metrics=self.metrics,
+                judge=judge,
+                judge_info=self._describe_judge(judge) if self._scores_latents else None,
+                external_inputs="".join(map(external_inputs, used)),
+            )
+
         edits = list(self._edits(spec))
         for job in self._protections(footage):
-            for countermeasure, (editor, tailored, prompt) in product(self._countermeasures, edits):
+            transfer = [] if job.is_second_seed else suite.transfer
+            for countermeasure, edit in product(self._countermeasures, edits):
+                editor, _, prompt = edit
                 if job.is_second_seed and prompt is None:
                     continue
-                models = (c.model for c in (editor, job.protector) if c and c.model and c.encoder)
-                judge = next(models, self._spare_judge)
-                used = filter(None, (countermeasure, tailored, *self.metrics))
-                yield Cell(
-                    suite=suite.name,
-                    settings=settings,
-                    protection=job,
-                    countermeasure=countermeasure,
-                    editor=editor,
-                    tailored_editor=tailored,
-                    prompt=prompt,
-                    metrics=self.metrics,
-                    judge=judge,
-                    judge_info=self._describe_judge(judge) if self._scores_latents else None,
-                    external_inputs="".join(map(external_inputs, used)),
+                judge = (
+                    _readable(editor)
+                    or suite.victim
+                    or _readable(job.protector)
+                    or self._spare_judge
                 )
+                yield cell(job, countermeasure, edit, judge)
+                if not editor and countermeasure.info.role == "lossless":
+                    transfer = [model for model in transfer if model != judge]
+            for model in transfer:
+                yield replace(cell(job, self._lossless, _NO_EDIT, model), is_transfer=True)
+
+    @cached_property
+    def _lossless(self) -> Choice[Countermeasure]:
+        name = registry.with_role("countermeasure", "lossless")
+        return Choice.resolve(MethodSpec("countermeasure", name))
 
     def _protections(self, footage: Footage) -> Iterator[Protection]:
         repeats = list(product(self._suite.epsilon, self._suite.seeds))
@@ -252,12 +272,9 @@ class _Grid:
             for epsilon, seed in repeats:
                 yield Protection(footage, unprotected, epsilon, seed, is_second_seed=True)
 
-    def _edits(
-        self, clip: ClipSpec
-    ) -> Iterator[tuple[Choice[Editor] | None, Choice[Editor] | None, Prompt | None]]:
-        """Each editor, the same with a prompt's settings, and that prompt."""
+    def _edits(self, clip: ClipSpec) -> Iterator[_Edit]:
         if not self._editors:
-            yield None, None, None
+            yield _NO_EDIT
         for editor in self._editors:
             for prompt in clip.prompts if editor.method.prompted else [None]:
                 changes = prompt.settings.get(editor.info.name) if prompt else None
@@ -267,6 +284,11 @@ class _Grid:
                 if editor.method.needs_mask and clip.mask is None:
                     tailored = tailored.skipped(f"{editor.info.name} needs the clip's `mask`")
                 yield editor, tailored, prompt
+
+
+def _readable(choice: Choice[Method] | None) -> str | None:
+    """A method's model, if it has an encoder that can score latents."""
+    return choice.model if choice and choice.encoder else None
 
 
 def _model(choice: Choice[Method]) -> str | None:

@@ -24,12 +24,13 @@ def count_cells(suite: Suite) -> int:
             edits += editor.count * len(clips)
     edits = edits + prompted if suite.editors else len(clips)
     protectors, countermeasures = _count(suite.protectors), _count(suite.countermeasures)
-    repeats = len(set(suite.epsilon)) * len(set(suite.seeds)) * countermeasures
-    return repeats * (protectors * edits + suite.second_seed * prompted)
+    edited = countermeasures * (protectors * edits + suite.second_seed * prompted)
+    transferred = protectors * len(clips) * len(set(suite.transfer))
+    return len(set(suite.epsilon)) * len(set(suite.seeds)) * (edited + transferred)
 
 
 def checked(suite: Suite) -> Suite:
-    """The suite with sweeps expanded, each method listed once, and no mask that nothing reads."""
+    """The suite with sweeps expanded, each method listed once, and no input that nothing reads."""
     if (count := count_cells(suite)) > MAX_CELLS:
         raise InputError(
             f"suite {suite.name} has {count:,} cells, and the limit is {MAX_CELLS:,}: sweep fewer "
@@ -40,6 +41,8 @@ def checked(suite: Suite) -> Suite:
     suite = suite.model_copy(update={key: _distinct(getattr(suite, key)) for key in METHOD_LISTS})
     if len({spec.label for spec in suite.metrics}) < len(suite.metrics):
         raise InputError("a metric is listed with two sets of parameters: keep one in each suite")
+    if not any(spec.create().scope == "latent" for spec in suite.metrics):
+        suite = suite.model_copy(update={"transfer": []})
     aimed = [spec.label for spec in suite.protectors if spec.create().needs_target]
     prompted = [spec for spec in suite.editors if spec.create().prompted]
     for clip in suite.chosen_clips:

@@ -36,12 +36,14 @@ def checkpoints_of(suite: Suite) -> list[Checkpoint]:
     found = [checkpoint for method in methods for checkpoint in method.checkpoints()]
     for method in (*protectors, *editors):
         found += map(vae_checkpoint, promised_encoders(method))
+    found += map(vae_checkpoint, suite.transfer)
     if any(clip.caption == "auto" for clip in suite.chosen_clips):
         found.append(caption_checkpoint(suite.caption_model))
     has_victims = editors and all(e.checkpoints() and models_encoding(e) for e in editors)
     surrogates = {model for protector in protectors for model in models_encoding(protector)[:1]}
-    if any(m.scope == "latent" for m in metrics) and not has_victims and len(surrogates) != 1:
-        found.append(vae_checkpoint(DEFAULT_VAE))
+    judge = suite.victim or (None if len(surrogates) == 1 else DEFAULT_VAE)
+    if judge and any(m.scope == "latent" for m in metrics) and not has_victims:
+        found.append(vae_checkpoint(judge))
     return list(dict.fromkeys(found))
 
 

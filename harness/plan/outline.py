@@ -38,7 +38,9 @@ def outline(suite: Suite, entries: Sequence[Published] = ()) -> Outline:
     checkpoints = checkpoints_of(suite)
     wanted, cells = downloads(checkpoints), count_cells(suite)
     # The clean clip is edited once, as if under one more protector.
-    clean = suite.model_copy(update={"protectors": suite.protectors[:1], "second_seed": False})
+    edited = suite.model_copy(update={"transfer": []})
+    clean = edited.model_copy(update={"protectors": suite.protectors[:1], "second_seed": False})
+    edits = count_cells(edited) + count_cells(clean)
     size = f" at {suite.size}×{suite.size}" if suite.size else ""
     plan = {
         "clips": f"{len(suite.chosen_clips)}{size}",
@@ -49,7 +51,7 @@ def outline(suite: Suite, entries: Sequence[Published] = ()) -> Outline:
         "cells": f"{cells:,}, of which pairs that cannot work are skipped",
         **({"entries": plain(", ".join(map(str, entries)))} if entries else {}),
         **_protecting(suite, entries),
-        "editing": f"at most {cells + count_cells(clean):,} edits" if suite.editors else "none",
+        "editing": f"at most {edits:,} edits" if suite.editors else "none",
     }
     absent = {checkpoint for download in wanted for checkpoint in download.checkpoints}
     methods = [spec.create() for key in METHOD_LISTS for spec in getattr(suite, key)]

@@ -48,10 +48,10 @@ def rebuild_cell(record: Record, folder: Path) -> Cell:
             | {key: source for key, source in others.items() if source}
         ],
     }
-    judge = record.judge.name if record.judge else None
-    if judge and (folder / judge).is_dir():
-        judge = str(folder / judge)
-    *_, cell = plan_cells(overlay(Suite(), table, folder, "the record"), spare_judge=judge)
+    if record.judge:
+        is_transfer = record.victim and not editor
+        table |= {"transfer": [record.victim]} if is_transfer else {"victim": record.judge.name}
+    *_, cell = plan_cells(overlay(Suite(), table, folder, "the record"))
     _check_inputs(record, cell)
     return replace(cell, prompt=prompt)
 

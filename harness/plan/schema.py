@@ -140,6 +140,8 @@ class Suite(_Table):
     )
     editors: Annotated[list[MethodSpec], _methods("editor")] = _default("editor")
     metrics: Annotated[list[MethodSpec], _methods("metric")] = _default("metric")
+    victim: ModelName | None = None
+    transfer: list[ModelName] = []
     clips: list[ClipSpec] = []
     only: list[str] | None = Field(default=None, min_length=1)
     target_strategy: Strategy = "same-category"

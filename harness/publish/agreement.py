@@ -8,9 +8,11 @@ from uvcg.harness.store.records import Record
 
 
 def name_trial(record: Record) -> str:
-    """What a record's protected clip went through: its countermeasure, editor and prompt."""
+    """What a record's protected clip went through: its countermeasure, victim and prompt."""
     methods = filter(None, (record.countermeasure, record.editor))
     parts = [f"{method.name} {spell(distinguishing(method))}".strip() for method in methods]
+    if record.victim and not record.editor:
+        parts.append(f"latents of {record.victim}")
     return "; ".join(filter(None, [*parts, *prompt_of(record)]))
 
 

@@ -59,9 +59,10 @@ def verify(path: Path, suite: str | None, tolerance: float, console: Console) ->
         raise InputError(plain(f"{path} is for the suite '{entry.suite[:80]}': give it as --suite"))
     only_a_control = {"protectors": [registry.with_role("protector", "unprotected")]}
     loaded = load_suite(suite or entry.suite, settings=only_a_control | {"second_seed": False})
-    # Without an editor, latents are scored by the surrogate. Only an alias is fetched for that.
-    judge = published.model if published.model in ALIASES else None
-    planned = plan_cells(loaded, console=console, spare_judge=judge)
+    # Without a victim, latents are scored by the surrogate. Only an alias is fetched for that.
+    if loaded.victim is None and published.model in ALIASES:
+        loaded = loaded.model_copy(update={"victim": published.model})
+    planned = plan_cells(loaded, console=console)
     cells = list(cells_of(published, planned))
     announce(cells, console)
 

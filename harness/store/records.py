@@ -202,6 +202,7 @@ class Record(Stored):
     """The names of `surrogates`, joined by "+"."""
     surrogates: list[EncoderInfo] = []
     victim: str | None
+    """The editor's model. Without an editor, it is one of the suite's `transfer` models or None."""
     shares_encoder: bool | None
     """Whether the victim's encoder is among the surrogates', or the protector trained on it."""
     judge: EncoderInfo | None = None

@@ -132,11 +132,19 @@ keys = ["size", "epsilon", "seeds", "protectors", "countermeasures", "clips", "o
 
 @seeded
 @given(st.sampled_from(keys), values)
-def test_any_setting_is_accepted_or_refused_in_one_line(key, value):
+def test_any_setting_takes_effect_or_is_refused_in_one_line(key, value):
     try:
         checked(suite := load_suite("quick", settings={key: value}))
     except InputError as error:
-        message = str(error)
+        (message,) = str(error).splitlines()
+        assert key.rpartition(".")[2].removesuffix("s") in message
+        return
+    if key == "uvcg.steps":
+        kept = [spec.parameters["steps"] for spec in suite.protectors if spec.name == "uvcg"]
+        assert kept == [value]
+    elif key in ("size", "seeds", "only"):
+        assert getattr(suite, key) == value
+    elif key == "epsilon":
+        assert suite.epsilon == (value["sweep"] if isinstance(value, dict) else [value])
     else:
-        message = suite.name
-    assert len(message.splitlines()) == 1
+        assert len(getattr(suite, key)) == len(value)

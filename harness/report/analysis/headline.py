@@ -57,7 +57,10 @@ def build_headlines(rankings: Sequence[Ranking], against: str | None) -> list[He
     families = grouped(rankings, lambda ranking: ranking.setting.any_countermeasure())
     headlines = []
     for setting, family in families.items():
-        others = victims[family[0].setting.any_victim()] if family[0].setting.lossless else []
+        # Encoders that were scored with no edit count beside the editor's other models.
+        home = family[0].setting.any_victim()
+        alike = dict.fromkeys([home, home._replace(editor=None)] if home.lossless else [])
+        others = [ranking for each in alike for ranking in victims.get(each, [])]
         headlines.append(_headline(setting, family, others, against))
     return sorted(headlines, key=_prominence, reverse=True)
 

@@ -65,15 +65,13 @@ class Setting(NamedTuple):
         return self._replace(epsilon=None)
 
     def any_victim(self) -> "Setting":
-        """Equal for settings that differ only in the editor's model."""
-        return (
-            self._replace(editor=self.editor._replace(model=""), judge="") if self.editor else self
-        )
+        """Equal for settings that differ only in their victim."""
+        return self._replace(editor=self.editor and self.editor._replace(model=""), judge="")
 
     @property
     def victim(self) -> str:
-        """The editor's model, if it has one."""
-        return self.editor.model if self.editor else ""
+        """The editor's model, if it has one. Without an editor, the judge is the victim."""
+        return self.editor.model if self.editor else self.judge
 
 
 class Trial(NamedTuple):
@@ -161,7 +159,7 @@ def name_setting(setting: Setting) -> str:
         parts.append(f"ε {setting.epsilon}")
     if setting.size:
         parts.append(f"{setting.size}×{setting.size}")
-    if setting.judge not in ("", setting.victim):
+    if setting.judge not in ("", setting.editor and setting.editor.model):
         parts.append(f"latents of {setting.judge}")
     return ", ".join(parts)
 

@@ -46,11 +46,11 @@ def _named_place(record: Record) -> Hashable:
 
 def _conditions(record: Record) -> Hashable:
     setting = setting_of(record)
-    return setting.editor, setting.countermeasure, setting.epsilon
+    return setting.editor, record.victim, setting.countermeasure, setting.epsilon
 
 
 def _loose_place(record: Record) -> Hashable:
-    editor = record.editor and record.editor.name
+    editor = record.editor.name if record.editor else record.victim
     return record.suite, record.clip.name, record.countermeasure.name, editor
 
 

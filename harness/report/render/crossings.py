@@ -83,7 +83,7 @@ def transfer_tables(leaderboard: Leaderboard) -> Iterator[Table]:
     for setting, measure, rankings in across(leaderboard, Setting.any_victim):
         entries = [entry for ranking in rankings for entry in ranking.shown]
         pairs = {(e.protector.model, e.setting.victim) for e in entries if e.protector.model}
-        if setting.editor and (len(pairs) > 1 or any(e.shares_encoder is False for e in entries)):
+        if (setting.editor and len(pairs) > 1) or any(e.shares_encoder is False for e in entries):
             yield _transfer(setting, measure, rankings, Names(entries, measure))
 
 

@@ -24,7 +24,7 @@ from torchvision.transforms.functional import normalize
 
 from uvcg.editors.countermeasures.compression import H264
 from uvcg.editors.countermeasures.geometry import Resize
-from uvcg.harness.basics.frames import to_frames, to_pixels
+from uvcg.harness.basics.frames import centred, to_frames, to_pixels
 from uvcg.harness.contracts import Sample, Window
 from uvcg.harness.data.davis import sequence_path
 from uvcg.harness.media.clip import read_clip
@@ -37,7 +37,7 @@ from uvcg.harness.plan.load import load_suite
 from uvcg.harness.store.entries import read_differences, read_entry
 from uvcg.metrics.latent import ContentErased
 from uvcg.protectors.descent import descend
-from uvcg.protectors.pattern import COLOURS, Recipe, centred
+from uvcg.protectors.pattern import COLOURS, Recipe
 
 EPSILON, FRAMES, MIDDLE = 15, 8, slice(4, 5)
 TUNING_CLIPS, TUNING_SIZE = ("blackswan", "bmx-trees", "camel", "dog"), 64

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,10 +39,11 @@ from uvcg.harness.plan.load import load_suite
 from uvcg.harness.plan.methods import MethodSpec
 from uvcg.harness.store.entries import read_differences, read_entry
 from uvcg.harness.store.environment import environment
-from uvcg.protectors.pattern import Shape
 
 ENTRIES = Path(__file__).parents[1] / "results" / "entries" / "davis-cpu"
 TUNING = ["blackswan", "bmx-trees", "camel", "dog"]
+PATTERNS = ["camouflage", "camouflage-wide"]
+"""The strongest patterns on lossless frames, and after an upload."""
 # Costly columns score a subset. Neither favours the later frames, which start from earlier work.
 EVERY_FRAME, HALF, TWO = slice(None), slice(0, None, 2), slice(1, None, 5)
 
@@ -63,20 +64,16 @@ def instant(epsilon: int = 15, **parameters: object) -> Row:
     return Row({"name": "uvcg-instant", **parameters}, epsilon)
 
 
-PATTERNS = {
-    f"pattern-{shape}": Row({"name": "pattern", "shape": shape}) for shape in get_args(Shape)
-}
 ROWS = {
-    **{name: Row({"name": name}) for name in ("uvcg", "uvcg-fast", "srim")},
+    **{name: Row({"name": name}) for name in ("uvcg", "uvcg-fast", "uvcg-robust")},
+    **{shape: Row({"name": "pattern", "shape": shape}) for shape in PATTERNS},
+    "srim": Row({"name": "srim", "steps": 25}),
     "uvcg-instant": instant(),
     "uvcg-instant-2": instant(steps=2),
-    "uvcg-instant-4": instant(steps=4),
     # Train these into FOLDER first, with `--together 0`.
     "uvcg-instant-sd-only": instant(weights="sd-only.safetensors"),
-    "uvcg-instant-robust-0": instant(robust=True),
     "uvcg-instant-robust": instant(steps=16, robust=True),
     "uvcg-instant-quiet": instant(6, steps=16),
-    **PATTERNS,
 }
 
 
@@ -96,6 +93,13 @@ def erased_after(*chain: tuple[str, dict[str, Any]]) -> Measure:
         return metric("content-erased", TWO)(*clips)
 
     return measure
+
+
+def erased_after_purifying(name: str) -> Measure:
+    """The same for a countermeasure that takes each frame alone, and so needs only those two."""
+    method = registry.create("countermeasure", name)
+    erased = metric("content-erased", EVERY_FRAME)
+    return lambda *clips: erased(*(_rounded(method.apply(clip[TWO], 0)) for clip in clips))
 
 
 def effect(compare: Measure) -> Measure:
@@ -136,27 +140,22 @@ UPLOADS = {
     f"× {scale}": erased_after(("resize", {"scale": scale}), ("h264", {"crf": 23}))
     for scale in (0.6, 0.68, 0.75, 0.83, 0.92, 1.0)
 }
-OTHER_PURIFIERS = ("jpeg", "blur", "gaussian-noise", "crop", "adverse-cleaner", "autoencoder")
-MAIN = ["uvcg", "uvcg-fast", "uvcg-instant", "uvcg-instant-2"]
-ROBUST = ["uvcg-instant-robust-0", "uvcg-instant-robust"]
+# davis-cpu itself has adverse-cleaner.
+OTHER_PURIFIERS = ("jpeg", "blur", "gaussian-noise", "crop", "autoencoder")
+MAIN = ["uvcg", "uvcg-instant", "uvcg-instant-2"]
+LONGER = ["uvcg-instant-robust", "uvcg-instant-quiet"]
 TABLES: dict[str, tuple[list[str], dict[str, Measure]]] = {
-    "strength": ([*MAIN, "uvcg-instant-4", "uvcg-instant-quiet"], STRENGTH),
-    "patterns": (["uvcg-instant", *PATTERNS], LOSSLESS),
-    "uploads": (
-        ["uvcg", "uvcg-fast", "srim", "pattern-camouflage-wide", *ROBUST],
-        LOSSLESS
-        | UPLOADS
-        | {name: STRENGTH[name] for name in ("PSNR", "visibility", "steadiness")},
-    ),
+    "strength": ([*MAIN, *LONGER, "camouflage"], STRENGTH),
+    "uploads": (["uvcg", "uvcg-robust", "srim", "camouflage-wide", "uvcg-instant-robust"], UPLOADS),
     "subtraction": (
-        [*MAIN, "uvcg-instant-robust", "uvcg-instant-quiet"],
+        [*MAIN, *LONGER],
         LOSSLESS
         | {name: erased_after((name, {})) for name in ("subtract-pattern", "temporal-mean")},
     ),
-    "purifiers": (MAIN, {name: erased_after((name, {})) for name in OTHER_PURIFIERS}),
+    "purifiers": (MAIN, {name: erased_after_purifying(name) for name in OTHER_PURIFIERS}),
     "judges": (MAIN, {"CLIP": effect(clip_likeness), "DINOv2": effect(dino_likeness)}),
     "transfer": (
-        [*MAIN, "uvcg-instant-sd-only"],
+        [*MAIN, "uvcg-instant-sd-only", "camouflage"],
         LOSSLESS | {"sdxl-vae": metric("content-erased", TWO, "sdxl-vae")},
     ),
 }

@@ -1,4 +1,8 @@
-"""Draw `uvcg-instant` on the bundled cockatoo, with what the autoencoder makes of it."""
+"""Draw `uvcg-instant` beside `uvcg-fast` at 512×512, with what the autoencoder makes of each.
+
+It also prints their scores. `uvcg-fast` takes a CPU six minutes a frame, so it protects only the
+first of the two frames, which are the bundled cockatoo's.
+"""
 
 from pathlib import Path
 
@@ -15,47 +19,52 @@ from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.plan.footage import gather_footage
 from uvcg.harness.plan.load import load_suite
 
-IMAGES = Path(__file__).parents[1] / "docs" / "images"
-CROP = np.s_[:, 72:200, 120:248]
-"""The bird's face, at the frame's own scale. Descending on all 512×512 takes a CPU too long."""
+PICTURE = Path(__file__).parents[1] / "docs" / "images" / "instant-512.png"
+COLUMNS = [("uvcg-fast", {}, 1), ("uvcg-instant", {}, 2), ("uvcg-instant", {"steps": 2}, 2)]
+"""A protector, its parameters, and the frames that it protects."""
 
 
-def protect(clean: Pixels, target: Pixels, name: str, **parameters: object) -> Pixels:
-    """One protected frame (1, H, W, 3). It prints the frame's scores."""
+def protect(clean: Pixels, target: Pixels | None, name: str, parameters: dict[str, int]) -> Pixels:
+    """The protected frames."""
     protector = registry.create("protector", name, parameters)
-    run = ProtectorRun(protector, "cockatoo", 1, lambda: clean, target, 15, 0)
-    ((protected, _),) = protected_windows(run, None)
-    sample = Sample(to_frames(clean), to_frames(protected), victim="sd-vae")
-    metrics = ("content-erased", "psnr")
-    scores = {each: round(registry.create("metric", each).score(sample), 2) for each in metrics}
-    print(name, parameters, clean.shape[1:3], scores, flush=True)
-    return protected
+    run = ProtectorRun(protector, "cockatoo", len(clean), lambda: clean, target, 15, 0)
+    return np.concatenate([window for window, _ in protected_windows(run, None)])
 
 
-def round_trip(pixels: Pixels) -> Pixels:
-    """What an editor built on `sd-vae` is given of these frames."""
-    return to_pixels(load_autoencoder("sd-vae").reconstruct(to_frames(pixels)))
+def round_trip(frame: Pixels) -> Pixels:
+    """What an editor built on `sd-vae` is given of a frame."""
+    return to_pixels(load_autoencoder("sd-vae").reconstruct(to_frames(frame[None])))[0]
+
+
+def score(metric: str, *pair: Pixels) -> float:
+    """A metric on two frames."""
+    reference, other = (to_frames(frame[None]) for frame in pair)
+    return round(
+        registry.create("metric", metric).score(Sample(reference, other, victim="sd-vae")), 3
+    )
 
 
 @torch.no_grad()
 def main() -> None:
-    """Write the two pictures of docs/instant.md."""
-    suite = load_suite("quick", settings={"only": ["cockatoo"], "size": 512, "frames": 1})
+    """Write the picture of docs/instant.md."""
+    suite = load_suite("quick", settings={"only": ["cockatoo"], "size": 512, "frames": 2})
     footage = next(gather_footage(suite))
-    clean, target = footage.pixels(), footage.target()
-    assert target is not None
-
-    rivals = [("uvcg-fast", {}), ("uvcg-instant", {}), ("uvcg-instant", {"steps": 2})]
-    crops = [protect(clean[CROP], target[CROP], name, **given) for name, given in rivals]
-    top = np.concatenate([clean[CROP], *crops])
-    sheet = np.vstack([np.hstack(list(row)) for row in (top, round_trip(top))])
-    Image.fromarray(sheet.repeat(2, 0).repeat(2, 1)).save(
-        IMAGES / "instant-crops.png", optimize=True
-    )
-
-    whole = protect(clean, target, "uvcg-instant")
-    pair = np.hstack([whole[0], round_trip(whole)[0]])
-    Image.fromarray(pair).save(IMAGES / "instant-512.png", optimize=True)
+    clean, columns = footage.pixels(), []
+    clean_trip = round_trip(clean[0])
+    for name, parameters, frames in COLUMNS:
+        protected = protect(clean[:frames], footage.target(), name, parameters)
+        trip = round_trip(protected[0])
+        scores = {
+            "erased": [
+                score("content-erased", *pair) for pair in zip(clean, protected, strict=False)
+            ],
+            "effect": score("lpips-vgg", clean_trip, trip),
+            "PSNR": score("psnr", clean[0], protected[0]),
+            "visibility": score("lpips-vgg", clean[0], protected[0]),
+        }
+        print(name, parameters, scores, flush=True)
+        columns.append(np.vstack([protected[0], trip]))
+    Image.fromarray(np.hstack(columns)).save(PICTURE, optimize=True)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from uvcg.harness.basics.errors import IncompatibleError, InputError
+from uvcg.harness.basics.frames import centred
 from uvcg.harness.basics.terms import Direction, Scope
 from uvcg.harness.contracts import Sample, StreamingMetric
 from uvcg.harness.models.autoencoder import load_autoencoder
@@ -56,7 +57,7 @@ class ContentErased(_LatentMetric):
 
         shares = []
         for index, pair in enumerate(_latents(victim, map(noting_content, parts))):
-            clean, protected = (latent - latent.mean((2, 3), keepdim=True) for latent in pair)
+            clean, protected = map(centred, pair)
             last = index * stride
             if any(has_content[max(0, last - stride + 1) : last + 1]) and clean.any():
                 shares.append(1 - abs(((protected * clean).sum() / clean.square().sum()).item()))

@@ -1,18 +1,55 @@
-"""The objective that `uvcg-instant` is trained on and descends, and the upload that it expects."""
+"""What `uvcg-instant`'s training and steps share: the loss, the limits and the upload."""
+
+from dataclasses import dataclass
+from typing import Self
 
 from torch import Tensor
 from torch.nn import functional
 
-from uvcg.harness.basics.frames import to_frames, to_pixels
+from uvcg.harness.basics.frames import centred, to_frames, to_pixels
 from uvcg.harness.media.codec import transcode
+from uvcg.harness.models.eraser import busyness
 from uvcg.protectors.descent import local_mean
 
 LOUDNESS = 0.84
 """The root mean square of `uvcg`'s perturbation, as a share of ε."""
+MASKING = 0.3
+"""The share of ε that is left unused, by default, where the picture is smooth."""
 SMALLEST_SCALE = 0.6
 """The most that an upload is expected to shrink each side to."""
 
 _LIKENESS_WEIGHT, _SHIFT_WEIGHT = 0.5, 0.25
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The perturbations that some frames may be given."""
+
+    lowest: Tensor
+    highest: Tensor
+    budget: float
+
+    @classmethod
+    def of(cls, frames: Tensor, budget: float, masking: float) -> Self:
+        """Within ε and the range of pixels, less the share `masking` of ε in smooth places."""
+        height, width = frames.shape[2:]
+        around = functional.pad(busyness(frames), [1] * 4, "replicate")
+        share = 1 - masking * (1 - functional.avg_pool2d(around, 3, 1))
+        reach = functional.interpolate(budget * share, scale_factor=8, mode="bilinear")
+        reach = reach[..., :height, :width]
+        return cls(-frames.minimum(reach), (1 - frames).minimum(reach), budget)
+
+    def fit(self, change: Tensor) -> Tensor:
+        """Clip a perturbation (T, 3, H, W), and turn it down if it is louder than `uvcg`'s."""
+        return self._quieten(change.clamp(self.lowest, self.highest))
+
+    def fill(self, scores: Tensor) -> Tensor:
+        """The perturbation for the network's scores. Large ones take all that is allowed."""
+        shares = scores.tanh()
+        return self._quieten(shares * self.highest.where(shares > 0, -self.lowest))
+
+    def _quieten(self, change: Tensor) -> Tensor:
+        return change * (LOUDNESS * self.budget / rms(change)).clamp(max=1)
 
 
 def content_left(latents: Tensor, clean: Tensor) -> Tensor:
@@ -21,9 +58,7 @@ def content_left(latents: Tensor, clean: Tensor) -> Tensor:
     Its main term is one less `content-erased`. That alone would be content with a faint copy of
     the picture, so it also punishes any likeness to the clean latent and rewards distance from it.
     """
-    ours, theirs = (
-        (each - each.mean((2, 3), keepdim=True)).flatten(1) for each in (latents, clean)
-    )
+    ours, theirs = centred(latents).flatten(1), centred(clean).flatten(1)
     slope = (ours * theirs).sum(1) / theirs.square().sum(1).clamp(min=1e-6)
     likeness = functional.cosine_similarity(ours, theirs)
     shift: Tensor = (latents - clean).flatten(1).norm(dim=1) / clean.flatten(1).norm(dim=1)

@@ -15,8 +15,8 @@ from uvcg.protectors.erasure import resize
 
 # scikit-image ships these, and documents each as CC0 or in the public domain.
 _STILLS = ("astronaut", "brick", "camera", "chelsea", "coffee", "grass", "gravel", "rocket")
-_FRAMES_APART = 32
-_MOST_LAYERS = 3
+_FRAMES_APART = 48
+_MOST_LAYERS = 4
 
 
 def collage(side: int, random: np.random.Generator) -> Tensor:
@@ -36,15 +36,16 @@ def collage(side: int, random: np.random.Generator) -> Tensor:
 def _crop(side: int, random: np.random.Generator) -> Tensor:
     photograph = _photographs()[random.integers(len(_photographs()))]
     height, width = photograph.shape[2:]
-    cut = round(min(height, width) * random.uniform(0.15, 0.9))
+    cut = round(min(height, width) * random.uniform(0.2, 1))
     top, left = random.integers(height - cut + 1), random.integers(width - cut + 1)
     crop = resize(photograph[..., top : top + cut, left : left + cut], (side, side))
     if random.random() < 0.5:
         crop = crop.flip(3)
     if random.random() < 0.5:
         crop = crop[:, random.permutation(3).tolist()]
-    crop = crop.lerp(crop.mean(1, keepdim=True), random.uniform(0, 0.7))
-    gamma = np.exp(random.normal(0, 0.35) + random.normal(0, 0.15, (1, 3, 1, 1)))
+    crop = crop.lerp(crop.mean(1, keepdim=True), random.uniform(-0.3, 0.6))
+    crop = crop.mean().lerp(crop, random.uniform(0.8, 1.6))
+    gamma = np.exp(random.normal(0, 0.35) + random.normal(0, 0.2, (1, 3, 1, 1)))
     return crop.clamp(0, 1) ** torch.from_numpy(gamma).float()
 
 

@@ -4,17 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, repeat
-from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from uvcg.harness.contracts import Window
 from uvcg.harness.models.encoder import load_encoder
-from uvcg.harness.models.eraser import busyness
 from uvcg.protectors.descent import local_mean
-from uvcg.protectors.erasure import LOUDNESS, SMALLEST_SCALE, compress, content_left, resize, rms
+from uvcg.protectors.erasure import SMALLEST_SCALE, Allowance, compress, content_left, resize, rms
 
 Gradient = Callable[[Tensor], Tensor]
 """Maps a window's protected frames to the gradient of the loss."""
@@ -22,30 +18,6 @@ Gradient = Callable[[Tensor], Tensor]
 _CRF = 23
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 _EVENING_SIDE = 5
-
-
-@dataclass(frozen=True)
-class Allowance:
-    """The perturbations that a window may be given."""
-
-    lowest: Tensor
-    highest: Tensor
-    budget: float
-
-    @classmethod
-    def of(cls, window: Window, masking: float) -> Self:
-        """Within ε and the range of pixels, less the share `masking` of ε in smooth places."""
-        frames, (height, width) = window.frames, window.frames.shape[2:]
-        around = functional.pad(busyness(frames), [1] * 4, "replicate")
-        share = 1 - masking * (1 - functional.avg_pool2d(around, 3, 1))
-        reach = functional.interpolate(window.budget * share, scale_factor=8, mode="bilinear")
-        reach = reach[..., :height, :width]
-        return cls(-frames.minimum(reach), (1 - frames).minimum(reach), window.budget)
-
-    def fit(self, change: Tensor) -> Tensor:
-        """Clip a perturbation (T, 3, H, W), and turn it down if it is louder than `uvcg`'s."""
-        change = change.clamp(self.lowest, self.highest)
-        return change * (LOUDNESS * self.budget / rms(change)).clamp(max=1)
 
 
 @dataclass(frozen=True)
@@ -100,6 +72,8 @@ class Descent:
     momentum: float
     sharing: float
     """The weight that a frame gives to the gradient of the frame on each side of it."""
+    greying: float
+    """The share of each gradient's colour that is dropped, which makes the steps less visible."""
 
     def run(
         self,
@@ -112,15 +86,17 @@ class Descent:
         """Improve the perturbation `change` of the frames `clean`."""
         heading = torch.zeros_like(change)
         for size in torch.linspace(self.first, self.last, steps).tolist():
-            slope = _even_out(next(gradients)(clean + change))
+            slope = next(gradients)(clean + change)
+            slope = _even_out(slope.lerp(slope.mean(1, keepdim=True), self.greying))
             padded = torch.cat([slope[:1], slope, slope[-1:]])
             heading = self.momentum * heading + slope + self.sharing * (padded[:-2] + padded[2:])
             change = allowance.fit(change - size * allowance.budget * heading / rms(heading))
         return change
 
 
-LOSSLESS = Descent(first=1, last=0.7, momentum=0.4, sharing=0)
-UPLOADED = Descent(first=0.8, last=0.25, momentum=0.6, sharing=0.5)
+LOSSLESS = Descent(first=0.7, last=0.5, momentum=0.4, sharing=0, greying=0.25)
+# Each of these steps sees another scale, and large ones would undo what the last had gained.
+UPLOADED = Descent(first=0.4, last=0.2, momentum=0.3, sharing=0.5, greying=0)
 
 
 def _loss(goal: Tensor, latents: Tensor, part: slice) -> Tensor:

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
+from uvcg.harness.basics.frames import centred
 from uvcg.harness.contracts import Protector, State, Window
 from uvcg.protectors.descent import local_mean
 
@@ -105,11 +106,6 @@ class Pattern(Protector):
     def protect(self, window: Window, state: State) -> tuple[Tensor, State]:
         pattern = RECIPES[self.shape].draw(window.frames)
         return window.project(window.frames + window.budget * pattern), state
-
-
-def centred(values: Tensor) -> Tensor:
-    """Values (..., H, W), less their spatial mean."""
-    return values - values.mean((-2, -1), keepdim=True)
 
 
 def _bands(frames: Tensor, width: float) -> tuple[Tensor, Tensor]:

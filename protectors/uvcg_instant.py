@@ -17,11 +17,13 @@ from uvcg.harness.models.eraser import (
     SHIPPED_WEIGHTS,
     draw_layout,
     load_eraser,
+    scramble,
     training_models,
     turn_layout,
 )
 from uvcg.protectors.base import EncoderProtector
-from uvcg.protectors.instant_steps import LOSSLESS, UPLOADED, Allowance, Objective
+from uvcg.protectors.erasure import MASKING, Allowance
+from uvcg.protectors.instant_steps import LOSSLESS, UPLOADED, Objective
 
 _TURN = math.pi / 8
 """How far the texture's layout turns from one frame to the next."""
@@ -36,7 +38,7 @@ class InstantUVCG(EncoderProtector):
     Both aim to erase the picture from its latent. The network is `harness.models.eraser.Eraser`.
     """
 
-    version = 1
+    version = 2
     libraries = ("av", "diffusers")
     optimises = frozenset({"content-erased"})
     video_encoders: ClassVar[bool] = True
@@ -48,7 +50,7 @@ class InstantUVCG(EncoderProtector):
     """Aim at what is left after an upload: shrinking to between 0.6 and 1, and then H.264."""
     other_models: list[ModelName] = Field(default=[])
     """Further surrogates. Every step takes a gradient through each of them, besides `model`."""
-    masking: float = Field(default=0.3, ge=0, lt=1)
+    masking: float = Field(default=MASKING, ge=0, lt=1)
     """The share of ε that is left unused where the picture is smooth, and would show it most."""
     weights: LocalPath | None = None
     """A network that you trained, in place of the one that ships."""
@@ -83,8 +85,8 @@ class InstantUVCG(EncoderProtector):
     def protect(self, window: Window, state: State) -> tuple[Tensor, State]:
         height, width = window.frames.shape[2:]
         layout = state["layout"] if state else draw_layout(height, width, window.generator)
-        allowance = Allowance.of(window, self.masking)
-        guess = allowance.fit(window.budget * self._guess(window, layout))
+        allowance = Allowance.of(window.frames, window.budget, self.masking)
+        guess = allowance.fill(self._scores(window, layout))
         if not self.steps:
             tally(GRADIENT_EVALUATIONS, 0)
             return window.frames + guess, {"layout": layout}
@@ -99,13 +101,13 @@ class InstantUVCG(EncoderProtector):
         }
         return frames, {"layout": layout, "correction": (change - guess)[-1:], **context}
 
-    def _guess(self, window: Window, layout: Tensor) -> Tensor:
+    def _scores(self, window: Window, layout: Tensor) -> Tensor:
         network, layout = load_eraser(self._weights), layout.to(window.frames.device)
-        scores = [
-            network(frame, turn_layout(layout, _TURN * index), self.robust)
-            for index, frame in enumerate(window.frames.split(1), window.start)
-        ]
-        return torch.cat(scores).tanh()
+        scores = []
+        for index, frame in enumerate(window.frames.split(1), window.start):
+            given = frame, turn_layout(layout, _TURN * index), self.robust
+            scores.append(scramble(network(*given), *given))
+        return torch.cat(scores)
 
     def _refine(self, window: Window, state: State, start: Tensor, allowance: Allowance) -> Tensor:
         objective = Objective(

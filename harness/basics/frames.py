@@ -42,3 +42,8 @@ def pad_to_multiple(frames: Tensor, multiple: int) -> Tensor:
     """Repeat the bottom and right edges until both sides divide by `multiple`."""
     down, right = -frames.shape[-2] % multiple, -frames.shape[-1] % multiple
     return functional.pad(frames, (0, right, 0, down), "replicate") if down or right else frames
+
+
+def centred(values: Tensor) -> Tensor:
+    """Values (..., H, W), less their spatial mean."""
+    return values - values.mean((-2, -1), keepdim=True)

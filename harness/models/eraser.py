@@ -3,6 +3,7 @@
 import json
 import math
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -11,14 +12,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.frames import pad_to_multiple
+from uvcg.harness.basics.frames import centred, pad_to_multiple
 from uvcg.harness.models.device import device
 from uvcg.harness.models.resident import resident
 
 SHIPPED_WEIGHTS = Path(__file__).parent / "weights" / "eraser.safetensors"
 
-_HALF, _QUARTER, _EIGHTH = 32, 48, 64
-"""The channels at a half, a quarter and an eighth of the frame's size."""
+SKETCH_CHANNELS = 4
+_BANDS, _HALF, _QUARTER, _EIGHTH, _PLAN, _GROUPS = 24, 32, 48, 80, 64, 4
 _SMOOTH, _BUSY = 1 / 255, 3 / 255
 """The mean size of fine detail up to which a cell hides nothing, and from which it hides all."""
 _PATCH = 8
@@ -49,95 +50,164 @@ def busyness(frames: Tensor) -> Tensor:
     return ((functional.avg_pool2d(detail, 8) - _SMOOTH) / (_BUSY - _SMOOTH)).clamp(0, 1)
 
 
-class Eraser(nn.Module):
-    """A U-Net that cancels a picture's contrast, and covers it with stripes that mislead encoders.
+def scramble(scores: Tensor, frames: Tensor, layout: Tensor, robust: bool) -> Tensor:
+    """Scores whose fine texture changes sign at random wherever the picture is smooth.
 
-    The picture decides the stripes' direction, colour and strength. The layout decides their sign,
-    which the network never sees, so they leave no tile for an attacker to estimate.
+    There the network draws long, regular lines, which the eye picks out and an attacker could
+    subtract. Broken up, they look like grain and erase as much. An upload would remove so fine a
+    grain, so `robust` scores change sign in large patches.
+    """
+    height, width = frames.shape[2:]
+    scores = pad_to_multiple(scores, 8)
+    # Mirrored, so that it does not undo the signs that the stripes already have.
+    field = layout[:, :1].flip(2, 3) if robust else layout[:, 2:3]
+    signs = (8 * _enlarge(field, 4)).tanh()
+    kept = signs + (1 - signs) * _enlarge(busyness(frames), 8)
+    return _enlarge(functional.avg_pool2d(scores, 4), 4).lerp(scores, kept)[..., :height, :width]
+
+
+class Reading(NamedTuple):
+    """What the reader makes of some frames, from the finest scale to the coarsest."""
+
+    bands: Tensor
+    half: Tensor
+    quarter: Tensor
+    eighth: Tensor
+    sketch: Tensor
+    """Its guess at the frames' latents, less their spatial mean."""
+
+
+class Reader(nn.Module):
+    """A small imitation of an autoencoder's encoder, for frames whose sides are multiples of 8."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.into_half = nn.Conv2d(_BANDS, _HALF, 3, padding=1)
+        self.into_quarter = nn.Conv2d(_HALF, _QUARTER, 4, 2, 1)
+        self.from_colours = nn.Conv2d(3, _QUARTER, 1)
+        self.at_quarter = _Block(_QUARTER)
+        self.at_eighth = nn.Sequential(
+            nn.Conv2d(_QUARTER, _EIGHTH, 4, 2, 1),
+            _Block(_EIGHTH),
+            _Block(_EIGHTH),
+            nn.GroupNorm(_GROUPS, _EIGHTH),
+            nn.SiLU(),
+        )
+        self.into_sketch = nn.Conv2d(_EIGHTH, SKETCH_CHANNELS, 3, padding=1, bias=False)
+
+    def forward(self, frames: Tensor) -> Reading:
+        colours = functional.avg_pool2d(frames, 4)
+        detail = _emphasise(frames - _enlarge(colours, 4), 8).tanh()
+        contrast = _emphasise(frames - colours.mean((2, 3), keepdim=True), 3)
+        bands = functional.pixel_unshuffle(torch.cat([detail, contrast], 1), 2)
+        bands = bands.contiguous(memory_format=torch.channels_last)
+        half = functional.silu(self.into_half(bands))
+        quarter = self.at_quarter(self.into_quarter(half) + self.from_colours(2 * colours - 1))
+        eighth = self.at_eighth(quarter)
+        return Reading(bands, half, quarter, eighth, centred(self.into_sketch(eighth)))
+
+
+class Eraser(nn.Module):
+    """Guesses a picture's latent, and paints what moves an encoder the opposite way.
+
+    It also lowers the picture's contrast and covers it with stripes. The picture decides their
+    direction, colour and strength, and the layout decides their sign.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.into_half = nn.Conv2d(24, _HALF, 3, padding=1)
-        self.into_quarter = nn.Conv2d(_HALF, _QUARTER, 2, 2)
-        self.setting = nn.Conv2d(5, _QUARTER, 1)
-        self.before = _Block(_QUARTER)
-        self.into_eighth = nn.Conv2d(_QUARTER, _EIGHTH, 2, 2)
-        self.middle = _Block(_EIGHTH)
-        self.from_eighth = nn.Conv2d(_EIGHTH, _QUARTER, 1)
-        self.lattice = nn.Conv2d(_EIGHTH, 4 * _QUARTER, 1)
-        self.after = _Block(_QUARTER)
+        self.reader = Reader()
+        self.from_eighth = nn.Conv2d(_EIGHTH, _PLAN, 1)
+        self.from_sketch = nn.Conv2d(SKETCH_CHANNELS, _PLAN, 3, padding=1)
+        self.at_eighth = _Block(_PLAN)
+        self.into_quarter = nn.Conv2d(_PLAN, _QUARTER, 1)
+        self.from_quarter = nn.Conv2d(_QUARTER + 2, _QUARTER, 1)
+        self.at_quarter = _Block(_QUARTER)
         self.heads = nn.ModuleDict({"plain": _Head(stripe=1), "robust": _Head(stripe=2)})
+        self.motifs = nn.Conv2d(_PLAN, 3 * 8 * 8, 1, bias=False)
+        self.strokes = nn.ConvTranspose2d(2 * SKETCH_CHANNELS, 12, 8, 4, 2, bias=False)
+        nn.init.zeros_(self.motifs.weight)
+        nn.init.zeros_(self.strokes.weight)
 
     def forward(self, frames: Tensor, layout: Tensor, robust: bool) -> Tensor:
-        """Scores (T, 3, H, W) for frames in [0, 1]. Their tanh, times ε, is the perturbation.
+        """Scores (T, 3, H, W) for frames in [0, 1]. Their tanh is the share of ε to add.
 
         Args:
             layout: From `turn_layout`.
             robust: Use the last layers that were trained through resizing and H.264.
         """
         height, width = frames.shape[2:]
-        frames = pad_to_multiple(frames, 8)
-        colours = functional.avg_pool2d(frames, 4)
-        blurred = _enlarge(colours, 4)
-        detail, shading = frames - blurred, blurred - colours.mean((2, 3), keepdim=True)
-        bands = torch.cat([_emphasise(detail, 8), _emphasise(shading, 3)], 1)
-        bands = functional.pixel_unshuffle(bands, 2).contiguous(memory_format=torch.channels_last)
-
+        read = self.reader(pad_to_multiple(frames, 8))
         smooth, white = layout.expand(len(frames), -1, -1, -1).chunk(2, 1)
-        setting = self.setting(torch.cat([2 * colours - 1, white], 1))
-        half = functional.silu(self.into_half(bands))
-        quarter = self.before(self.into_quarter(half) + setting)
-        eighth = self.middle(self.into_eighth(quarter))
-        # One motif for each latent is stronger than an even texture, but it draws a visible grid.
-        # So the network may use it only where the picture is busy.
-        motifs = functional.pixel_shuffle(self.lattice(eighth) * busyness(frames), 2)
-        quarter = self.after(quarter + _enlarge(self.from_eighth(eighth), 2) + motifs)
-
+        plan = self.at_eighth(self.from_eighth(read.eighth) + self.from_sketch(read.sketch))
+        quarter = torch.cat([functional.group_norm(read.quarter, _GROUPS), white], 1)
+        quarter = self.at_quarter(self.from_quarter(quarter) + _enlarge(self.into_quarter(plan), 2))
         signs = (8 * _enlarge(smooth, 2)).tanh()
-        scores: Tensor = self.heads["robust" if robust else "plain"](bands, half, quarter, signs)
-        return scores[..., :height, :width]
+        scores = self.heads["robust" if robust else "plain"](read, quarter, signs)
+        # Painting works only on the encoder's own grid of 8×8 pixels, which resizing moves.
+        if not robust:
+            scores = scores + self._paint(read.sketch, plan, busyness(frames))
+        return functional.pixel_shuffle(scores, 2)[..., :height, :width]
+
+    def _paint(self, sketch: Tensor, plan: Tensor, busy: Tensor) -> Tensor:
+        """A motif for each latent. On a smooth area they would be wallpaper, so it gets none."""
+        both_ways = torch.cat([sketch, -sketch], 1).relu()
+        motifs = functional.pixel_shuffle(self.motifs(busy * centred(plan)), 4)
+        painted: Tensor = motifs + self.strokes(busy * both_ways)
+        return painted
 
 
-class _Block(nn.Conv2d):
-    """A residual convolution. Zero padding would let it exploit small crops' borders."""
+class _Block(nn.Module):
+    """A residual convolution."""
 
     def __init__(self, channels: int) -> None:
-        super().__init__(channels, channels, 3, padding=1, padding_mode="replicate")
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.GroupNorm(_GROUPS, channels),
+            nn.SiLU(),
+            nn.Conv2d(channels, channels, 3, padding=1),
+            nn.SiLU(),
+            nn.Conv2d(channels, channels, 1),
+        )
 
-    def forward(self, input: Tensor) -> Tensor:
-        return input + functional.silu(super().forward(input))
+    def forward(self, features: Tensor) -> Tensor:
+        change: Tensor = self.layers(features)
+        return features.add(change, alpha=0.5)
 
 
 class _Head(nn.Module):
-    """Makes a tint, two sets of stripes `stripe` pixels wide, and a term that cancels detail."""
+    """Makes a tint, two sets of stripes `stripe` pixels wide, and a term that cancels the picture.
+
+    Its scores are at half size, with each square of four pixels in the channels.
+    """
 
     def __init__(self, stripe: int) -> None:
         super().__init__()
         self.stripe = stripe
-        self.from_quarter = nn.Conv2d(_QUARTER, 4 * _HALF, 1)
+        self.from_quarter = nn.Conv2d(_QUARTER, 4 * 9, 1, bias=False)
         self.paints = nn.Conv2d(_HALF, 9, 1)
-        self.cancel = nn.Conv2d(24, 12, 3, padding=1, bias=False)
+        self.cancel = nn.Conv2d(_BANDS, 12, 3, padding=1, bias=False)
         assert self.paints.bias is not None
         with torch.no_grad():
             self.cancel.weight.zero_()[:, :, 1, 1] = -0.7 * torch.eye(12).repeat(1, 2)
-            self.paints.weight.mul_(0.3)
+            self.from_quarter.weight.mul_(0.2)
+            self.paints.weight.mul_(0.2)
             self.paints.bias.zero_()[3:6] = 1
             self.paints.bias[6:] = 0.5
 
-    def forward(self, bands: Tensor, half: Tensor, quarter: Tensor, signs: Tensor) -> Tensor:
-        features = half + functional.pixel_shuffle(self.from_quarter(quarter), 2)
-        tint, upright, level = self.paints(features).contiguous().chunk(3, 1)
-        tint, upright, level = (
-            functional.interpolate(paint, scale_factor=2)
-            for paint in (tint, upright * signs[:, :1], level * signs[:, 1:])
-        )
+    def forward(self, read: Reading, quarter: Tensor, signs: Tensor) -> Tensor:
+        paints = self.paints(read.half) + functional.pixel_shuffle(self.from_quarter(quarter), 2)
+        # The axes are frame, colour, row and column within a square, and the square's place.
+        tint, upright, level = paints.contiguous()[:, :, None, None].chunk(3, 1)
+        upright_sign, level_sign = signs[:, :, None, None].chunk(2, 1)
         rows, columns = (
-            1 - 2 * (torch.arange(side, device=tint.device) // self.stripe % 2)
-            for side in tint.shape[2:]
+            (1 - 2 * (torch.arange(2 * side, device=tint.device) // self.stripe % 2)).view(-1, 2).T
+            for side in paints.shape[2:]
         )
-        scores: Tensor = tint + upright * columns + level * rows[:, None]
-        return scores + functional.pixel_shuffle(self.cancel(bands).contiguous(), 2)
+        across = tint + upright * upright_sign * columns[:, None]
+        stripes = across + level * level_sign * rows[:, None, :, None]
+        scores: Tensor = stripes.flatten(1, 3) + self.cancel(read.bands.tanh())
+        return scores
 
 
 @resident
@@ -166,5 +236,5 @@ def _enlarge(cells: Tensor, factor: int) -> Tensor:
 
 
 def _emphasise(band: Tensor, gain: float) -> Tensor:
-    """Amplify a band, its colour more than its brightness, and squash it into [−1, 1]."""
-    return ((gain + 8) * band - 8 * band.mean(1, keepdim=True)).tanh()
+    """Amplify a band, its colour more than its brightness."""
+    return (gain + 8) * band - 8 * band.mean(1, keepdim=True)

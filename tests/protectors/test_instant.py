@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -14,6 +16,8 @@ from uvcg.harness.contracts import Sample
 from uvcg.harness.engine.conformance import check_method
 from uvcg.harness.models.checkpoint import file_digest
 from uvcg.harness.models.eraser import SHIPPED_WEIGHTS
+from uvcg.harness.plan.footage import gather_footage
+from uvcg.harness.plan.load import load_suite
 from uvcg.protectors.instant_training import Recipe, train
 from uvcg.protectors.uvcg_instant import InstantUVCG
 
@@ -58,9 +62,10 @@ def test_any_size_and_budget(height, width, epsilon, robust):
     assert 0 < change(clip, epsilon=epsilon, robust=robust).abs().max() <= epsilon
 
 
-def test_the_seed_decides_the_texture_and_it_is_no_tile():
+@pytest.mark.parametrize("robust", [False, True])
+def test_the_seed_decides_the_texture_and_it_is_no_tile(robust):
     grey = np.full((1, 256, 256, 3), 128, np.uint8)
-    first, second = (change(grey, seed=seed)[0] for seed in (0, 1))
+    first, second = (change(grey, seed=seed, robust=robust)[0] for seed in (0, 1))
     first, second = (each - each.mean((0, 1)) for each in (first, second))
     assert cosine(first, second) < 0.5
     assert cosine(first[64:, 64:], first[:-64, :-64]) < 0.5
@@ -80,6 +85,14 @@ def test_smooth_places_get_less_of_the_budget():
     assert masked[:, :, 72:].max() > 12
 
 
+@pytest.mark.weights
+def test_on_a_real_frame_one_pass_erases_more_than_the_best_pattern():
+    suite = load_suite("quick", settings={"only": ["plant"], "size": 96, "frames": 1})
+    clip = next(gather_footage(suite)).pixels()
+    ours, pattern = (run_protector(name, clip)[0] for name in ("uvcg-instant", "pattern"))
+    assert erased("sd-vae", clip, ours) > erased("sd-vae", clip, pattern)
+
+
 def test_steps_aim_at_every_encoder_named(tiny_vae, tmp_path):
     build_tiny_vae(seed=1).save_pretrained(other := str(tmp_path / "other"))
     one_pass, _ = run_protector("uvcg-instant", CLIP)
@@ -90,13 +103,13 @@ def test_steps_aim_at_every_encoder_named(tiny_vae, tmp_path):
     assert cost.gradient_evaluations == 2 * 3 * len(CLIP)
 
 
-def test_robust_steps_gain_strength_after_an_upload(tiny_vae):
+@pytest.mark.weights
+def test_robust_steps_gain_strength_after_an_upload():
+    clip, upload = pan(frames=2, height=48, width=48), ("resize", "h264")
     before, after = (
-        run_protector("uvcg-instant", CLIP, model=tiny_vae, steps=steps, robust=True)[0]
-        for steps in (0, 4)
+        run_protector("uvcg-instant", clip, steps=steps, robust=True)[0] for steps in (0, 8)
     )
-    upload = "resize", "h264"
-    assert erased(tiny_vae, CLIP, after, *upload) > erased(tiny_vae, CLIP, before, *upload)
+    assert erased("sd-vae", clip, after, *upload) > 1.2 * erased("sd-vae", clip, before, *upload)
 
 
 def test_robust_steps_keep_the_contract(tiny_vae):
@@ -120,9 +133,9 @@ def test_a_file_of_other_weights_is_refused(tmp_path):
 
 
 def test_interrupted_training_resumes_to_the_same_weights(tiny_vae, tmp_path):
-    recipe = Recipe((tiny_vae,), alone=2, together=2)
+    recipe = Recipe((tiny_vae,), pictures=3, reading=2, alone=2, together=2)
     train(recipe, whole := tmp_path / "whole.safetensors")
-    train(Recipe((tiny_vae,), alone=2, together=0), parts := tmp_path / "parts.safetensors")
+    train(replace(recipe, together=0), parts := tmp_path / "parts.safetensors")
     halfway = load_file(parts)["heads.plain.paints.weight"].clone()
     train(recipe, parts)
     assert parts.read_bytes() == whole.read_bytes()
@@ -130,4 +143,4 @@ def test_interrupted_training_resumes_to_the_same_weights(tiny_vae, tmp_path):
     assert InstantUVCG(weights=parts).trained_against() == ["tiny-vae"]
     assert not torch.equal(change(CLIP, weights=parts), change(CLIP))
     with pytest.raises(SystemExit, match="other options"):
-        train(Recipe((tiny_vae,), alone=2, together=2, seed=1), parts)
+        train(replace(recipe, seed=1), parts)

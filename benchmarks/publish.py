@@ -17,7 +17,7 @@ from uvcg.harness.report.write import write_reports
 from uvcg.harness.store.load import Results, load_results
 
 REPOSITORY = Path(__file__).resolve().parents[1]
-FRONT_PAGE = "davis-latents"
+FRONT_PAGE = "davis-cpu"
 """The results that the site opens on. The others lie in folders of their own names."""
 
 _TABLE = re.compile(r"(<!-- table: (results/[\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -18,11 +18,13 @@ from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn import functional
 
+from uvcg.harness.basics.errors import InputError
 from uvcg.harness.basics.frames import centred
 from uvcg.harness.models.checkpoint import public_name
 from uvcg.harness.models.device import device
 from uvcg.harness.models.encoder import load_encoder
 from uvcg.harness.models.eraser import SKETCH_CHANNELS, Eraser, draw_layout
+from uvcg.harness.models.vae import vae_strides
 from uvcg.protectors.erasure import (
     MASKING,
     SMALLEST_SCALE,
@@ -60,16 +62,28 @@ class Recipe:
     """Further updates against each model in turn, while the learning rate falls to zero."""
     seed: int = 0
 
+    def check(self) -> None:
+        """Refuse now what would otherwise fail after minutes, or train nothing."""
+        if min(self.pictures, self.alone + self.together) < 1:
+            raise InputError("give at least one picture, and one update --alone or --together")
+        if min(self.reading, self.alone, self.together, self.seed) < 0:
+            raise InputError("no count or seed may be negative")
+        for model in self.models:
+            if vae_strides(model).temporal > 1:
+                raise InputError(f"{public_name(model)} encodes video: name an image autoencoder")
+
     @property
     def updates(self) -> int:
+        """Of all three stages."""
         return self.reading + self.alone + self.together
 
     def model_at(self, update: int) -> str:
-        # The first model takes two turns, since the reader knows only that one.
+        """An update's model. The first takes two turns, since the reader knows only that one."""
         turns = self.models[0], *self.models
         return turns[max(0, update - self.reading - self.alone) % len(turns)]
 
     def rate_at(self, update: int) -> float:
+        """An update's share of the full learning rate."""
         if update < self.reading:
             return min((update + 1) / _WARM_UP, 1, 2 * (1 - update / self.reading))
         erasing = update - self.reading
@@ -94,6 +108,7 @@ class _Album:
 
 def train(recipe: Recipe, output: Path) -> None:
     """Write the weights to `output`, carrying on from the progress saved beside it, if any."""
+    recipe.check()
     torch.manual_seed(recipe.seed)
     network, progress = Eraser().to(device()), output.with_suffix(".progress")
     optimiser, done, seconds = Optimiser(network), 0, 0.0
@@ -101,7 +116,7 @@ def train(recipe: Recipe, output: Path) -> None:
         saved = torch.load(progress, device(), weights_only=True)
         done, seconds = saved["done"], saved["seconds"]
         if Recipe(**saved["recipe"]).history(done) != recipe.history(done):
-            raise SystemExit(f"{progress} was made with other options: name another output")
+            raise InputError(f"{progress} was made with other options: name another output")
         optimiser.load_state_dict(saved)
 
     output.parent.mkdir(parents=True, exist_ok=True)
@@ -191,7 +206,11 @@ def main() -> None:
     for name, meaning in counts.items():
         parser.add_argument(f"--{name}", type=int, default=getattr(Recipe, name), help=meaning)
     given = parser.parse_args()
-    train(Recipe(tuple(given.models), *(getattr(given, name) for name in counts)), given.output)
+    recipe = Recipe(tuple(given.models), *(getattr(given, name) for name in counts))
+    try:
+        train(recipe, given.output)
+    except InputError as error:
+        parser.error(str(error))
 
 
 if __name__ == "__main__":

@@ -48,9 +48,11 @@ def rebuild_cell(record: Record, folder: Path) -> Cell:
             | {key: source for key, source in others.items() if source}
         ],
     }
-    if record.judge:
-        is_transfer = record.victim and not editor
-        table |= {"transfer": [record.victim]} if is_transfer else {"victim": record.judge.name}
+    if record.is_transfer:
+        table["transfer"] = [record.victim]
+    # A protector's recipe says more exactly where its own model lies than the judge's name does.
+    elif record.judge and record.judge not in record.surrogates[:1]:
+        table["victim"] = record.judge.name
     *_, cell = plan_cells(overlay(Suite(), table, folder, "the record"))
     _check_inputs(record, cell)
     return replace(cell, prompt=prompt)

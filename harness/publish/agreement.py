@@ -11,7 +11,7 @@ def name_trial(record: Record) -> str:
     """What a record's protected clip went through: its countermeasure, victim and prompt."""
     methods = filter(None, (record.countermeasure, record.editor))
     parts = [f"{method.name} {spell(distinguishing(method))}".strip() for method in methods]
-    if record.victim and not record.editor:
+    if record.is_transfer:
         parts.append(f"latents of {record.victim}")
     return "; ".join(filter(None, [*parts, *prompt_of(record)]))
 

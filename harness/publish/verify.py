@@ -82,7 +82,10 @@ def verify(path: Path, suite: str | None, tolerance: float, console: Console) ->
             place = f"{made.clip.name} ({trial})"
             record = records.get((made.clip.name, made.epsilon, made.seed, trial))
             if record is None:
-                finding.problems.append(f"{place} has claims, and is no cell of {loaded.name}")
+                finding.problems.append(
+                    f"{place} has claims, and is no cell of {loaded.name}: submit a run of that "
+                    "suite with no --set"
+                )
             elif record.status != "failed":
                 slack = 1
                 if record.clip.sha256 != made.clip.sha256:

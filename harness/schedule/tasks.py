@@ -81,10 +81,13 @@ def arrange(cells: list[Cell], fresh: bool = False) -> list[list[Task]]:
     def clean_edit(cell: Cell) -> Hashable:
         return cell.protection.footage, cell.protection.seed, cell.countermeasure, cell.editor
 
+    def scoring(cell: Cell) -> Hashable:
+        return cell.protection, cell.countermeasure, cell.editor, cell.judge
+
     groupings: dict[Stage, tuple[Iterable[Cell], Callable[[Cell], Hashable]]] = {
         "protect": (cells, lambda cell: cell.protection.inputs),
         "edit": ([cell for cell in cells if cell.editor], clean_edit),
-        "score": (cells, lambda cell: (cell.protection, cell.countermeasure, cell.editor)),
+        "score": (cells, scoring),
     }
     rounds, count = [], 0
     for stage, (members, key) in groupings.items():

@@ -222,6 +222,11 @@ class Record(Stored):
     environment: Environment
 
     @property
+    def is_transfer(self) -> bool:
+        """Whether it was scored, with no edit, by one of its suite's `transfer` models."""
+        return self.victim is not None and self.editor is None
+
+    @property
     def methods(self) -> list[MethodInfo]:
         """All that ran, in the pipeline's order."""
         editors = [self.editor] if self.editor else []

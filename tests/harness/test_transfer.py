@@ -6,6 +6,7 @@ from support.vae import build_tiny_vae
 from uvcg.harness.plan.checks import count_cells
 from uvcg.harness.plan.load import load_suite
 from uvcg.harness.report.analysis.leaderboard import build_leaderboard
+from uvcg.harness.report.analysis.names import name_cell
 from uvcg.harness.report.compare.matching import match_cells
 from uvcg.harness.store.load import load_results
 
@@ -24,7 +25,7 @@ clips = [{ path = "one.mkv", target = "two.mkv" }]
 
 @pytest.fixture
 def workspace(workspace):
-    for seed, name in enumerate(["own", "other"]):
+    for seed, name in enumerate(["own", "other", "third"]):
         build_tiny_vae(seed=seed).save_pretrained(workspace.path / name)
     (workspace.path / "suite.toml").write_text(SUITE)
     return workspace
@@ -50,6 +51,20 @@ def test_they_fill_the_headlines_unseen_column(workspace):
     assert {name: mean.value for name, mean in unseen.items()} == erased(
         workspace.records(), "other"
     )
+
+
+def test_each_of_several_is_scored_and_named_apart(workspace):
+    assert workspace.run('transfer=["other", "third"]') == 0
+    records = [record for record in workspace.records() if record.surrogate]
+    assert {record.victim for record in records} == {None, "other", "third"}
+    assert len(set(map(name_cell, records))) == len(records) == 4
+
+
+def test_a_report_opens_on_the_edits_and_not_on_them(workspace):
+    assert workspace.run('editors=[{name="reconstruct", model="third"}]', 'transfer=["own"]') == 0
+    leaderboard = build_leaderboard(load_results(["out"]), None)
+    assert leaderboard.headlines[0].setting.victim == "third"
+    assert leaderboard.rankings[0].setting.victim == "third"
 
 
 def test_the_victim_scores_a_defence_that_was_made_on_another_encoder(workspace):

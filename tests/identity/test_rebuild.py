@@ -90,6 +90,13 @@ def test_every_cell_is_rebuilt_from_a_moved_folder_without_its_suite(folder, tmp
         assert cell.tailored_editor.method.shade == 0.5
 
 
+def test_a_surrogate_in_a_subfolder_is_still_the_judge(folder):
+    (folder / "vae").rename(folder / "code/vae")
+    (folder / "suite.toml").write_text(SUITE.replace('"vae"', '"code/vae"'))
+    _, record, _ = records_of(folder)
+    assert rebuild_cell(record, folder).judge == str(folder / "code/vae")
+
+
 def test_a_default_that_has_changed_keeps_its_recorded_value(folder):
     record, *_ = records_of(folder)
     (folder / "code/mine.py").write_text(PLUGINS.replace("gain: int = 1", "gain: int = 2"))

@@ -142,5 +142,24 @@ def test_interrupted_training_resumes_to_the_same_weights(tiny_vae, tmp_path):
     assert not torch.equal(halfway, load_file(parts)["heads.plain.paints.weight"])
     assert InstantUVCG(weights=parts).trained_against() == ["tiny-vae"]
     assert not torch.equal(change(CLIP, weights=parts), change(CLIP))
-    with pytest.raises(SystemExit, match="other options"):
+    with pytest.raises(InputError, match="other options"):
         train(replace(recipe, seed=1), parts)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"pictures": 0}, "at least one"),
+        ({"alone": 0, "together": 0}, "at least one"),
+        ({"seed": -1}, "negative"),
+    ],
+)
+def test_a_recipe_that_cannot_train_is_refused(tiny_vae, tmp_path, changes, message):
+    with pytest.raises(InputError, match=message):
+        train(Recipe((tiny_vae,), **changes), tmp_path / "out.safetensors")
+
+
+def test_training_refuses_a_video_encoder_before_any_work(tiny_vae, tmp_path):
+    video = str(save_tiny_vae(tmp_path / "wan", "wan-2.1-vae"))
+    with pytest.raises(InputError, match="encodes video"):
+        train(Recipe((tiny_vae, video)), tmp_path / "out.safetensors")

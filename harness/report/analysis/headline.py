@@ -68,6 +68,7 @@ def build_headlines(rankings: Sequence[Ranking], against: str | None) -> list[He
 def _prominence(headline: Headline) -> tuple[object, ...]:
     defences = [summary.entry for summary in headline.summaries if not summary.entry.is_control]
     return (
+        not all(record.is_transfer for record in headline.rankings[0].records),
         bool(headline.contest.ranks),
         headline.rankings[0].prompted,
         len(defences),

@@ -104,13 +104,14 @@ def protector_of(record: Record) -> Variant:
 
 
 def setting_of(record: Record) -> Setting:
-    """The record's setting, without its judge."""
+    """The record's setting. It names the judge only where that is a `transfer` model."""
     return Setting(
         editor=_variant(record.editor, record.victim) if record.editor else None,
         countermeasure=_variant(record.countermeasure),
         epsilon=record.epsilon,
         size=record.clip.width if record.clip.width == record.clip.height else None,
         lossless=record.countermeasure.role == "lossless",
+        judge="" if record.editor else record.victim or "",
     )
 
 

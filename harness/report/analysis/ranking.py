@@ -103,9 +103,9 @@ def rank_records(
 
 
 def _order(setting: Setting) -> tuple[object, ...]:
-    """Lossless first, and crf=5 before crf=23."""
+    """Edits before latents alone, lossless first, and crf=5 before crf=23."""
     delivery = re.sub(r"\d+", lambda digits: digits[0].zfill(9), str(setting.countermeasure))
-    victim = setting.size or 0, setting.editor or (), setting.judge
+    victim = setting.size or 0, setting.editor is None, setting.editor or (), setting.judge
     return victim, not setting.lossless, delivery, -(setting.epsilon or 0)
 
 

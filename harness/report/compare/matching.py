@@ -46,7 +46,7 @@ def _named_place(record: Record) -> Hashable:
 
 def _conditions(record: Record) -> Hashable:
     setting = setting_of(record)
-    return setting.editor, record.victim, setting.countermeasure, setting.epsilon
+    return setting.editor, setting.judge, setting.countermeasure, setting.epsilon
 
 
 def _loose_place(record: Record) -> Hashable:

@@ -69,7 +69,7 @@ ROWS = {
     **{shape: Row({"name": "pattern", "shape": shape}) for shape in PATTERNS},
     "srim": Row({"name": "srim", "steps": 25}),
     "uvcg-instant": instant(),
-    "uvcg-instant-2": instant(steps=2),
+    **{f"uvcg-instant-{steps}": instant(steps=steps) for steps in (2, 3, 4)},
     # Train these into FOLDER first, with `--together 0`.
     "uvcg-instant-sd-only": instant(weights="sd-only.safetensors"),
     "uvcg-instant-robust": instant(steps=16, robust=True),
@@ -145,7 +145,7 @@ OTHER_PURIFIERS = ("jpeg", "blur", "gaussian-noise", "crop", "autoencoder")
 MAIN = ["uvcg", "uvcg-instant", "uvcg-instant-2"]
 LONGER = ["uvcg-instant-robust", "uvcg-instant-quiet"]
 TABLES: dict[str, tuple[list[str], dict[str, Measure]]] = {
-    "strength": ([*MAIN, *LONGER, "camouflage"], STRENGTH),
+    "strength": ([*MAIN, "uvcg-instant-3", "uvcg-instant-4", *LONGER, "camouflage"], STRENGTH),
     "uploads": (["uvcg", "uvcg-robust", "srim", "camouflage-wide", "uvcg-instant-robust"], UPLOADS),
     "subtraction": (
         [*MAIN, *LONGER],

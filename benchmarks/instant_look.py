@@ -1,6 +1,6 @@
 """Draw `uvcg-instant` beside `uvcg-fast` at 512×512, with what the autoencoder makes of each.
 
-It also prints their scores. `uvcg-fast` takes a CPU six minutes a frame, so it protects only the
+It also prints their scores. `uvcg-fast` takes a CPU minutes for a frame, so it protects only the
 first of the two frames, which are the bundled cockatoo's.
 """
 

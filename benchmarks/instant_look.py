@@ -33,15 +33,14 @@ def protect(clean: Pixels, target: Pixels | None, name: str, parameters: dict[st
 
 def round_trip(frame: Pixels) -> Pixels:
     """What an editor built on `sd-vae` is given of a frame."""
-    return to_pixels(load_autoencoder("sd-vae").reconstruct(to_frames(frame[None])))[0]
+    return to_pixels(load_autoencoder("sd-vae").reconstruct(to_frames(frame[None]))).squeeze(0)
 
 
 def score(metric: str, *pair: Pixels) -> float:
     """A metric on two frames."""
     reference, other = (to_frames(frame[None]) for frame in pair)
-    return round(
-        registry.create("metric", metric).score(Sample(reference, other, victim="sd-vae")), 3
-    )
+    sample = Sample(reference, other, victim="sd-vae")
+    return round(float(registry.create("metric", metric).score(sample)), 3)
 
 
 @torch.no_grad()

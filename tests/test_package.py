@@ -12,6 +12,8 @@ import pytest
 import uvcg
 from support.workspace import REPOSITORY
 from uvcg.harness import registry
+from uvcg.harness.basics.digests import file_digest
+from uvcg.harness.models.eraser import SHIPPED_WEIGHTS
 from uvcg.harness.plan.choice import Choice
 from uvcg.harness.plan.load import load_suite
 from uvcg.harness.plan.published import entries_for
@@ -77,7 +79,8 @@ def test_published_results_come_from_real_weights():
     methods = [m for r in records for m in (r.protector, r.editor, *r.metrics.values()) if m]
     sources = {model.source for method in methods for model in method.models}
     assert "stabilityai/sd-vae-ft-mse" in sources
-    assert "local" not in sources
+    local = {m.revision for method in methods for m in method.models if m.source == "local"}
+    assert local == {file_digest(SHIPPED_WEIGHTS)}
 
 
 def test_published_tables_are_those_of_the_records():

@@ -59,7 +59,7 @@ def main() -> int:
     rows, paces = [], []
     for slow in sorted(stored, key=lambda record: record.clip.name):
         before, fast, after = seconds_for(step), run_fast(slow.clip.name), seconds_for(step)
-        if fast.clip != slow.clip:
+        if len({(each.clip.sha256, each.clip.target_sha256) for each in (fast, slow)}) > 1:
             sys.exit(f"your {slow.clip.name} differs from the stored one: rerun sharing.toml")
         assert slow.cost is not None
         assert fast.cost is not None

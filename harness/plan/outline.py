@@ -42,13 +42,15 @@ def outline(suite: Suite, entries: Sequence[Published] = ()) -> Outline:
     clean = edited.model_copy(update={"protectors": suite.protectors[:1], "second_seed": False})
     edits = count_cells(edited) + count_cells(clean)
     size = f" at {suite.size}×{suite.size}" if suite.size else ""
+    # A transfer cell is dropped where its model turns out to be the judge already.
+    at_most = "at most " if suite.transfer else ""
     plan = {
         "clips": f"{len(suite.chosen_clips)}{size}",
         "epsilon": ", ".join(map(str, suite.epsilon)),
         **{key: ", ".join(map(_label, getattr(suite, key))) or "none" for key in METHOD_LISTS},
         "models": ", ".join(dict.fromkeys(public_name(c.name) for c in checkpoints)) or "none",
         "downloads": describe_total(wanted),
-        "cells": f"{cells:,}, of which pairs that cannot work are skipped",
+        "cells": f"{at_most}{cells:,}, of which pairs that cannot work are skipped",
         **({"entries": plain(", ".join(map(str, entries)))} if entries else {}),
         **_protecting(suite, entries),
         "editing": f"at most {edits:,} edits" if suite.editors else "none",

@@ -55,8 +55,9 @@ class Replay(Protector):
                 f"{protection.epsilon}"
             )
         pixels = (protection.footage.pixels() + differences).clip(0, 255).astype(np.uint8)
-        cost = self.entry.perturbations[number].cost
-        return pixels, cost and cost.model_copy(update={"self_reported": True})
+        made = self.entry.perturbations[number]
+        origin = {"self_reported": True, "reported_from": made.environment}
+        return pixels, made.cost and made.cost.model_copy(update=origin)
 
     def protect(self, window: Window, state: State) -> tuple[Tensor, State]:
         raise ContractError("an entry holds no code to run")

@@ -97,13 +97,15 @@ def _pack(results: Results, records: list[Record]) -> tuple[Perturbation, Differ
             f"previews. An entry's clips may have {previews.MAX_FRAMES} frames, "
             f"{previews.MAX_SIDE} pixels a side and {previews.MAX_LOSSLESS_PIXELS:,} in all"
         )
+    # A row that an entry supplied was only scored here, so it keeps its maker's provenance.
+    cost, as_measured = record.cost, {"self_reported": False, "reported_from": None}
     perturbation = Perturbation(
         clip=clip,
         signature=sign(original),
         epsilon=record.epsilon,
         seed=record.seed,
-        cost=record.cost,
-        environment=record.environment,
+        cost=cost and cost.model_copy(update=as_measured),
+        environment=(cost and cost.reported_from) or record.environment,
         claims={name_trial(each): each.scores for each in sorted(records, key=name_trial)},
     )
     return perturbation, (protected.astype(np.int16) - original).astype(np.int8)

@@ -120,6 +120,17 @@ class Hardware(Stored):
     dtype: str
 
 
+class Environment(Stored):
+    """The software and hardware that made a record."""
+
+    uvcg: str
+    commit: str | None
+    python: str
+    system: str
+    libraries: dict[str, str]
+    hardware: Hardware
+
+
 class Cost(Stored):
     """What protecting the clip took when it was really computed, with model loading left out."""
 
@@ -145,6 +156,8 @@ class Cost(Stored):
     """A random id, which tells a timing that came from the cache from one that was repeated."""
     self_reported: bool = False
     """Claimed by whoever submitted the entry, and not measured here."""
+    reported_from: Environment | None = None
+    """For a self-reported cost, the software and hardware that made the entry."""
 
 
 class Verdict(Stored):
@@ -158,17 +171,6 @@ class Verdict(Stored):
     within_memory: bool | None
     reduced_by: list[Reduction] = []
     """What `--set` took from the workload that the budget is for, which leaves no verdict."""
-
-
-class Environment(Stored):
-    """The software and hardware that made a record."""
-
-    uvcg: str
-    commit: str | None
-    python: str
-    system: str
-    libraries: dict[str, str]
-    hardware: Hardware
 
 
 class Record(Stored):

@@ -58,7 +58,17 @@ def test_an_entry_stands_in_for_its_protector_under_a_new_countermeasure(submitt
     first, again = ({r.id: r.cost for r in submitted.records(out)} for out in ("out", "again"))
     for record in submitted.records():
         if record.protector.name == "Drift":
-            assert again[record.id] == first[record.id].model_copy(update={"self_reported": True})
+            origin = {"self_reported": True, "reported_from": record.environment}
+            assert again[record.id] == first[record.id].model_copy(update=origin)
+
+
+def test_an_entry_that_is_rescored_and_submitted_again_keeps_its_makers_provenance(submitted):
+    tamper(submitted, lambda index: index["perturbations"][0]["environment"].update(commit="old"))
+    assert run_with_entries(submitted) == 0
+    assert submitted.uvcg("submit", "again", "--protector", "Drift", "-o", "new.zip") == 0
+    old, new = (entries.read_entry(submitted.path / n) for n in ("entries/drift.zip", "new.zip"))
+    assert new.perturbations[0].environment.commit == "old"
+    assert new == old
 
 
 def test_an_entry_whose_code_is_absent_gets_rows_of_its_own_and_cannot_pose(submitted):

@@ -115,7 +115,11 @@ def entries_for(suite_name: str, folder: Path | None, fresh: bool) -> list[Publi
             return []
     entries = [Published.open(path) for path in sorted(folder.glob("[!.]*.zip"))]
     if not entries:
-        raise InputError(f"{folder} holds no entries: name a folder such as results/entries/SUITE")
+        fault = "holds no entries" if folder.is_dir() else "is no folder"
+        raise InputError(
+            f"{folder.absolute()} {fault}: name results/entries/SUITE in a clone of uvcg's "
+            "repository, or a folder of files from `uvcg submit`"
+        )
     seen: dict[tuple[str, str | None], Path] = {}
     for entry in entries:
         if (other := seen.setdefault((str(entry), entry.model), entry.path)) != entry.path:

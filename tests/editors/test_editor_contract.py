@@ -16,22 +16,23 @@ from uvcg.harness.basics.frames import to_frames, to_pixels
 from uvcg.harness.basics.terms import Prompt
 from uvcg.harness.models.diffusion.denoiser import Denoiser
 from uvcg.harness.models.diffusion.pipeline import pipeline_checkpoint
-from uvcg.harness.registry import create
+from uvcg.harness.registry import create, find, names
 
 QUICK = {
     "sdedit": {"strength": 1.0},
     "tokenflow": {"inversion_steps": 2, "chunk_size": 2},
-    "text2video-zero": {},
     "tune-a-video": {"tuning_steps": 1, "learning_rate": 0.01},
     "fatezero": {"blend_source": ["cat"], "min_cross_frame_width": 16},
 }
 DOG, FOX = Prompt(text="a dog"), Prompt(text="one red fox")
-each_editor = pytest.mark.parametrize("name", QUICK)
+each_editor = pytest.mark.parametrize(
+    "name", [n for n in names("editor") if issubclass(find("editor", n), base.DiffusionEditor)]
+)
 
 
 def build(name, models, shape="sd1"):
     model = models["pix2pix" if name == "text2video-zero" else shape]
-    return create("editor", name, {"model": model, "steps": 2, **QUICK[name]})
+    return create("editor", name, {"model": model, "steps": 2, **QUICK.get(name, {})})
 
 
 @each_editor

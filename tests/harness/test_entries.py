@@ -94,6 +94,14 @@ def test_an_entry_never_stands_in_for_anything_else(submitted, change):
     assert not any(record.cost.self_reported for record in submitted.records("again"))
 
 
+@pytest.mark.parametrize(
+    ("folder", "fault"), [("absent", "is no folder"), (".", "holds no entries")]
+)
+def test_a_wrong_folder_of_entries_is_named_with_its_fault(workspace, folder, fault):
+    assert workspace.run(options=["--entries", folder]) == 2
+    assert fault in " ".join(workspace.stderr.split())
+
+
 def test_a_dry_run_leaves_out_the_work_that_entries_hold(submitted):
     assert run_with_entries(submitted, options=["--dry-run"]) == 0
     assert "0 gradient evaluations are planned" in submitted.stdout

@@ -38,7 +38,7 @@ def descend(
         # The gradient shrinks many times over in the first steps. Unnormalised, Adam's memory
         # of those steps would stall the ones that follow.
         slope = gradient(frames, step)
-        slope = slope / _rms(slope)
+        slope = slope / rms(slope)
         energy = slope.square()
         if neighbourhood > 1:
             energy = local_mean(energy.mean(1, keepdim=True), neighbourhood)
@@ -58,9 +58,10 @@ def local_mean(frames: Tensor, side: int) -> Tensor:
 
 def _constrain(window: Window, frames: Tensor, loudness: float) -> Tensor:
     perturbation = window.project(frames) - window.frames
-    quieter = (loudness * window.budget / _rms(perturbation)).clamp(max=1)
+    quieter = (loudness * window.budget / rms(perturbation)).clamp(max=1)
     return window.frames + perturbation * quieter
 
 
-def _rms(frames: Tensor) -> Tensor:
+def rms(frames: Tensor) -> Tensor:
+    """Each frame's root mean square, as (T, 1, 1, 1). It is never quite 0."""
     return frames.square().mean((1, 2, 3), keepdim=True).sqrt().clamp(min=1e-30)

@@ -9,16 +9,17 @@ from torch.nn import functional
 from uvcg.harness.basics.frames import centred, to_frames, to_pixels
 from uvcg.harness.media.codec import transcode
 from uvcg.harness.models.eraser import busyness
-from uvcg.protectors.descent import local_mean
+from uvcg.protectors.descent import local_mean, rms
 
-LOUDNESS = 0.84
-"""The root mean square of `uvcg`'s perturbation, as a share of ε."""
-MASKING = 0.3
-"""The share of ε that is left unused, by default, where the picture is smooth."""
 SMALLEST_SCALE = 0.6
 """The most that an upload is expected to shrink each side to."""
 
+_LOUDNESS = 0.87
+"""About the root mean square of `uvcg`'s perturbation, as a share of ε."""
+_MASKING = 0.3
+"""The share of ε that is left unused, by default, where the picture is smooth."""
 _LIKENESS_WEIGHT, _SHIFT_WEIGHT = 0.5, 0.25
+_LUMA = 0.299, 0.587, 0.114
 
 
 @dataclass(frozen=True)
@@ -28,19 +29,27 @@ class Allowance:
     lowest: Tensor
     highest: Tensor
     budget: float
+    loudest: float
+    """The greatest root mean square of a frame's perturbation."""
 
     @classmethod
-    def of(cls, frames: Tensor, budget: float, masking: float) -> Self:
-        """Within ε and the range of pixels, less the share `masking` of ε in smooth places."""
-        height, width = frames.shape[2:]
-        around = functional.pad(busyness(frames), [1] * 4, "replicate")
-        share = 1 - masking * (1 - functional.avg_pool2d(around, 3, 1))
-        reach = functional.interpolate(budget * share, scale_factor=8, mode="bilinear")
-        reach = reach[..., :height, :width]
-        return cls(-frames.minimum(reach), (1 - frames).minimum(reach), budget)
+    def of(cls, frames: Tensor, budget: float, robust: bool, masking: float | None = None) -> Self:
+        """Within ε and the range of pixels, less the share `masking` of ε in smooth places.
+
+        An upload removes so much that a `robust` perturbation is by default not held back at all.
+        """
+        reach = frames.new_tensor(budget)
+        if masking := (0 if robust else _MASKING) if masking is None else masking:
+            height, width = frames.shape[2:]
+            around = functional.pad(busyness(frames), [1] * 4, "replicate")
+            share = 1 - masking * (1 - functional.avg_pool2d(around, 3, 1))
+            reach = functional.interpolate(budget * share, scale_factor=8, mode="bilinear")
+            reach = reach[..., :height, :width]
+        loudest = budget if robust else _LOUDNESS * budget
+        return cls(-frames.minimum(reach), (1 - frames).minimum(reach), budget, loudest)
 
     def fit(self, change: Tensor) -> Tensor:
-        """Clip a perturbation (T, 3, H, W), and turn it down if it is louder than `uvcg`'s."""
+        """Clip a perturbation (T, 3, H, W), and turn it down if it is too loud."""
         return self._quieten(change.clamp(self.lowest, self.highest))
 
     def fill(self, scores: Tensor) -> Tensor:
@@ -49,25 +58,23 @@ class Allowance:
         return self._quieten(shares * self.highest.where(shares > 0, -self.lowest))
 
     def _quieten(self, change: Tensor) -> Tensor:
-        return change * (LOUDNESS * self.budget / rms(change)).clamp(max=1)
+        return change * (self.loudest / rms(change)).clamp(max=1)
 
 
-def content_left(latents: Tensor, clean: Tensor) -> Tensor:
+def content_left(latents: Tensor, clean: Tensor, robust: bool) -> Tensor:
     """The loss of latents (L, C, h, w) against the clean frames' own, summed over frames.
 
     Its main term is one less `content-erased`. That alone would be content with a faint copy of
     the picture, so it also punishes any likeness to the clean latent and rewards distance from it.
+    A `robust` perturbation has no strength to spare for those two terms.
     """
     ours, theirs = centred(latents).flatten(1), centred(clean).flatten(1)
-    slope = (ours * theirs).sum(1) / theirs.square().sum(1).clamp(min=1e-6)
+    left = ((ours * theirs).sum(1) / theirs.square().sum(1).clamp(min=1e-6)).abs()
+    if robust:
+        return left.sum()
     likeness = functional.cosine_similarity(ours, theirs)
     shift: Tensor = (latents - clean).flatten(1).norm(dim=1) / clean.flatten(1).norm(dim=1)
-    return (slope.abs() + _LIKENESS_WEIGHT * likeness.abs() - _SHIFT_WEIGHT * shift).sum()
-
-
-def rms(frames: Tensor) -> Tensor:
-    """Each frame's root mean square, as (T, 1, 1, 1). It is never quite 0."""
-    return frames.square().mean((1, 2, 3), keepdim=True).sqrt().clamp(min=1e-30)
+    return (left + _LIKENESS_WEIGHT * likeness.abs() - _SHIFT_WEIGHT * shift).sum()
 
 
 def temper(gradient: Tensor) -> Tensor:
@@ -87,6 +94,12 @@ def resize(frames: Tensor, size: tuple[int, int]) -> Tensor:
 
 
 def compress(frames: Tensor, crf: int) -> Tensor:
-    """The frames after a real H.264 codec. Gradients pass through it unchanged."""
+    """The frames after a real H.264 codec.
+
+    Gradients pass through a blur in its place. Like the codec, that loses a little of the finest
+    brightness and all fine colour, so no budget is spent on them.
+    """
     decoded = to_frames(transcode(to_pixels(frames), "h264", crf)).to(frames.device)
-    return frames + (decoded - frames).detach()
+    luma = (frames * frames.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)
+    blurred = luma.lerp(local_mean(luma, 3), 0.5) + local_mean(local_mean(frames - luma, 5), 7)
+    return decoded + (blurred - blurred.detach())

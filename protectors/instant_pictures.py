@@ -36,7 +36,8 @@ def collage(side: int, random: np.random.Generator) -> Tensor:
 def _crop(side: int, random: np.random.Generator) -> Tensor:
     photograph = _photographs()[random.integers(len(_photographs()))]
     height, width = photograph.shape[2:]
-    cut = round(min(height, width) * random.uniform(0.2, 1))
+    # The smallest cuts are enlarged, and so are as smooth as HD footage is from pixel to pixel.
+    cut = round(min(height, width) * random.uniform(0.08, 1))
     top, left = random.integers(height - cut + 1), random.integers(width - cut + 1)
     crop = resize(photograph[..., top : top + cut, left : left + cut], (side, side))
     if random.random() < 0.5:

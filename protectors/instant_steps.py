@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from uvcg.harness.models.encoder import load_encoder
-from uvcg.protectors.descent import local_mean
-from uvcg.protectors.erasure import SMALLEST_SCALE, Allowance, compress, content_left, resize, rms
+from uvcg.protectors.descent import local_mean, rms
+from uvcg.protectors.erasure import SMALLEST_SCALE, Allowance, compress, content_left, resize
 
 Gradient = Callable[[Tensor], Tensor]
 """Maps a window's protected frames to the gradient of the loss."""
@@ -18,6 +18,8 @@ Gradient = Callable[[Tensor], Tensor]
 _CRF = 23
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 _EVENING_SIDE = 5
+_MOST_SHRINKING = 1.035 / SMALLEST_SCALE
+"""A step also helps at the scales beside its own, so the smallest needs steps on both sides."""
 
 
 @dataclass(frozen=True)
@@ -32,17 +34,17 @@ class Objective:
 
     def lossless(self) -> Iterator[Gradient]:
         """Each step's gradient, for frames that reach the editor as they are."""
-        return repeat(self._gradient(lambda frames: frames))
+        return repeat(self._gradient(lambda frames: frames, robust=False))
 
     def uploaded(self, generator: torch.Generator) -> Iterator[Gradient]:
         """Each step's gradient, for frames that are shrunk by a new amount and then compressed."""
         offset = torch.rand((), generator=generator).item()
         for step in count():
             # Multiples of the golden ratio cover the range evenly, however few are taken.
-            scale = 1 - (1 - SMALLEST_SCALE) * ((offset + step * _GOLDEN_RATIO) % 1)
-            yield self._gradient(partial(_upload, scale=scale))
+            shrinking = 1 + (_MOST_SHRINKING - 1) * ((offset + step * _GOLDEN_RATIO) % 1)
+            yield self._gradient(partial(_upload, scale=1 / shrinking), robust=True)
 
-    def _gradient(self, send: Callable[[Tensor], Tensor]) -> Gradient:
+    def _gradient(self, send: Callable[[Tensor], Tensor], robust: bool) -> Gradient:
         def received(earlier: Tensor, frames: Tensor) -> tuple[Tensor, ...]:
             return send(torch.cat([earlier, frames])).tensor_split([len(earlier)])
 
@@ -55,7 +57,7 @@ class Objective:
                 earlier, seen = received(self.earlier_protected, frames.requires_grad_())
             total = torch.zeros_like(seen)
             for encoder, goal in zip(encoders, goals, strict=True):
-                slope = encoder.after(earlier).gradient_of(seen, partial(_loss, goal))
+                slope = encoder.after(earlier).gradient_of(seen, partial(_loss, goal, robust))
                 total += slope / rms(slope)
             return torch.autograd.grad(seen, frames, total)[0]
 
@@ -74,6 +76,13 @@ class Descent:
     """The weight that a frame gives to the gradient of the frame on each side of it."""
     greying: float
     """The share of each gradient's colour that is dropped, which makes the steps less visible."""
+    broadening: float
+    """The weight of a blurred copy of each gradient. Broad strokes do more for their visibility."""
+    slack: float
+    """How far a pixel's sum of steps may pass its limit, as a multiple of that limit.
+
+    A pixel that many gradients have pushed one way then stays at its limit when one disagrees.
+    """
 
     def run(
         self,
@@ -84,23 +93,28 @@ class Descent:
         steps: int,
     ) -> Tensor:
         """Improve the perturbation `change` of the frames `clean`."""
-        heading = torch.zeros_like(change)
+        heading, total = torch.zeros_like(change), change
         for size in torch.linspace(self.first, self.last, steps).tolist():
             slope = next(gradients)(clean + change)
-            slope = _even_out(slope.lerp(slope.mean(1, keepdim=True), self.greying))
+            slope = slope.lerp(slope.mean(1, keepdim=True), self.greying)
+            slope = _even_out(slope + self.broadening * local_mean(local_mean(slope, 5), 5))
             padded = torch.cat([slope[:1], slope, slope[-1:]])
             heading = self.momentum * heading + slope + self.sharing * (padded[:-2] + padded[2:])
-            change = allowance.fit(change - size * allowance.budget * heading / rms(heading))
+            total = total - size * allowance.budget * heading / rms(heading)
+            total = total.clamp(self.slack * allowance.lowest, self.slack * allowance.highest)
+            change = allowance.fit(total)
         return change
 
 
-LOSSLESS = Descent(first=0.7, last=0.5, momentum=0.4, sharing=0, greying=0.25)
-# Each of these steps sees another scale, and large ones would undo what the last had gained.
-UPLOADED = Descent(first=0.4, last=0.2, momentum=0.3, sharing=0.5, greying=0)
+LOSSLESS = Descent(
+    first=0.7, last=0.5, momentum=0.4, sharing=0, greying=0.25, broadening=3, slack=1.3
+)
+# Each of these steps sees another scale, so the slack lets all of them vote on every pixel.
+UPLOADED = Descent(first=1.4, last=1.4, momentum=0, sharing=0.5, greying=0, broadening=0, slack=6)
 
 
-def _loss(goal: Tensor, latents: Tensor, part: slice) -> Tensor:
-    return content_left(latents, goal[part])
+def _loss(goal: Tensor, robust: bool, latents: Tensor, part: slice) -> Tensor:
+    return content_left(latents, goal[part], robust)
 
 
 def _upload(frames: Tensor, scale: float) -> Tensor:

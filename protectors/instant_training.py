@@ -26,7 +26,6 @@ from uvcg.harness.models.encoder import load_encoder
 from uvcg.harness.models.eraser import SKETCH_CHANNELS, Eraser, draw_layout
 from uvcg.harness.models.vae import vae_strides
 from uvcg.protectors.erasure import (
-    MASKING,
     SMALLEST_SCALE,
     Allowance,
     compress,
@@ -39,7 +38,7 @@ from uvcg.protectors.instant_pictures import collage
 
 _SIDE, _BUDGET = 64, 15 / 255
 _READING_BATCH, _ERASING_BATCH = 8, 2
-_ROBUST_SHARE = 0.15
+_ROBUST_SHARE = 0.4
 """This share of the pictures trains the network's robust head, through an upload."""
 _SATURATED, _PENALTY = 2, 0.002
 """Scores beyond this are held back, since tanh passes them almost no gradient."""
@@ -53,12 +52,12 @@ class Recipe:
     """Everything that decides the weights."""
 
     models: tuple[str, ...] = ("sd-vae", "sdxl-vae")
-    pictures: int = 2800
-    reading: int = 3500
+    pictures: int = 4000
+    reading: int = 5000
     """Updates that teach the reader to guess the first model's latents."""
-    alone: int = 1000
+    alone: int = 2600
     """Updates that teach the rest to erase them, at a constant learning rate."""
-    together: int = 500
+    together: int = 1100
     """Further updates against each model in turn, while the learning rate falls to zero."""
     seed: int = 0
 
@@ -156,20 +155,20 @@ def _erasing_loss(
     album = _album(recipe.models[0], recipe.seed, recipe.pictures)
     chosen = random.integers(recipe.pictures, size=_ERASING_BATCH).tolist()
     generator = torch.Generator().manual_seed(int(random.integers(2**62)))
-    received, penalties = [], []
-    for number in chosen:
-        robust = random.random() < _ROBUST_SHARE
+    received, penalties, uploaded = [], [], (random.random(len(chosen)) < _ROBUST_SHARE).tolist()
+    for number, robust in zip(chosen, uploaded, strict=True):
         side = round(_SIDE / random.uniform(SMALLEST_SCALE, 1)) if robust else _SIDE
         frame = _picture(recipe.seed, number, side)
         scores = network(frame, draw_layout(side, side, generator)[:1].to(device()), robust)
         penalties.append((scores.abs() - _SATURATED).clamp(min=0).square().mean())
-        frame = frame + Allowance.of(frame, _BUDGET, MASKING).fill(scores)
+        frame = frame + Allowance.of(frame, _BUDGET, robust).fill(scores)
         received.append(compress(resize(frame, (_SIDE, _SIDE)), _CRF) if robust else frame)
 
     frames, encoder = torch.cat(received), load_encoder(model)
     is_known = model == recipe.models[0]
     clean = album.latents[chosen] if is_known else encoder.latents(album.pictures[chosen])
-    loss = content_left(encoder.posterior(frames)[0], clean) / _ERASING_BATCH
+    pairs = zip(encoder.posterior(frames)[0].split(1), clean.split(1), uploaded, strict=True)
+    loss = torch.stack([content_left(*pair) for pair in pairs]).mean()
     direction = temper(torch.autograd.grad(loss, frames)[0])
     tempered = (direction * frames).mean() / _BUDGET + _PENALTY * torch.stack(penalties).mean()
     return loss.detach() + tempered - tempered.detach()

@@ -22,13 +22,15 @@ from uvcg.harness.models.eraser import (
     turn_layout,
 )
 from uvcg.protectors.base import EncoderProtector
-from uvcg.protectors.erasure import MASKING, Allowance
+from uvcg.protectors.erasure import Allowance
 from uvcg.protectors.instant_steps import LOSSLESS, UPLOADED, Objective
 
 _TURN = math.pi / 8
 """How far the texture's layout turns from one frame to the next."""
 _CARRIED = 0.7
 """The share of what the steps added to one window that the next window starts with."""
+_ROBUST_GAIN = 2
+"""Training keeps scores small, for the sake of their gradients. Larger ones use more of ε."""
 _CODEC_WINDOW, _CODEC_CONTEXT = 8, 2
 
 
@@ -38,7 +40,7 @@ class InstantUVCG(EncoderProtector):
     Both aim to erase the picture from its latent. The network is `harness.models.eraser.Eraser`.
     """
 
-    version = 2
+    version = 3
     libraries = ("av", "diffusers")
     optimises = frozenset({"content-erased"})
     video_encoders: ClassVar[bool] = True
@@ -50,8 +52,8 @@ class InstantUVCG(EncoderProtector):
     """Aim at what is left after an upload: shrinking to between 0.6 and 1, and then H.264."""
     other_models: list[ModelName] = Field(default=[])
     """Further surrogates. Every step takes a gradient through each of them, besides `model`."""
-    masking: float = Field(default=MASKING, ge=0, lt=1)
-    """The share of ε that is left unused where the picture is smooth, and would show it most."""
+    masking: float | None = Field(default=None, ge=0, lt=1)
+    """The share of ε left unused where the picture is smooth: by default 0.3, or 0 if `robust`."""
     weights: LocalPath | None = None
     """A network that you trained, in place of the one that ships."""
 
@@ -85,7 +87,7 @@ class InstantUVCG(EncoderProtector):
     def protect(self, window: Window, state: State) -> tuple[Tensor, State]:
         height, width = window.frames.shape[2:]
         layout = state["layout"] if state else draw_layout(height, width, window.generator)
-        allowance = Allowance.of(window.frames, window.budget, self.masking)
+        allowance = Allowance.of(window.frames, window.budget, self.robust, self.masking)
         guess = allowance.fill(self._scores(window, layout))
         if not self.steps:
             tally(GRADIENT_EVALUATIONS, 0)
@@ -105,8 +107,10 @@ class InstantUVCG(EncoderProtector):
         network, layout = load_eraser(self._weights), layout.to(window.frames.device)
         scores = []
         for index, frame in enumerate(window.frames.split(1), window.start):
-            given = frame, turn_layout(layout, _TURN * index), self.robust
-            scores.append(scramble(network(*given), *given))
+            given = frame, turn_layout(layout, _TURN * index)
+            # The plain scores still count wherever an upload leaves the editor's grid in place.
+            drawn = _ROBUST_GAIN * network.both(*given) if self.robust else network(*given, False)
+            scores.append(scramble(drawn, *given, self.robust))
         return torch.cat(scores)
 
     def _refine(self, window: Window, state: State, start: Tensor, allowance: Allowance) -> Tensor:

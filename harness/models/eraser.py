@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
@@ -136,6 +137,13 @@ class Eraser(nn.Module):
             layout: From `turn_layout`.
             robust: Use the last layers that were trained through resizing and H.264.
         """
+        return self._scores(frames, layout, ["robust" if robust else "plain"])
+
+    def both(self, frames: Tensor, layout: Tensor) -> Tensor:
+        """The sum of the plain and the robust scores, for little more than the cost of one."""
+        return self._scores(frames, layout, list(self.heads))
+
+    def _scores(self, frames: Tensor, layout: Tensor, heads: list[str]) -> Tensor:
         height, width = frames.shape[2:]
         read = self.reader(pad_to_multiple(frames, 8))
         smooth, white = layout.expand(len(frames), -1, -1, -1).chunk(2, 1)
@@ -143,11 +151,11 @@ class Eraser(nn.Module):
         quarter = torch.cat([functional.group_norm(read.quarter, _GROUPS), white], 1)
         quarter = self.at_quarter(self.from_quarter(quarter) + _enlarge(self.into_quarter(plan), 2))
         signs = (8 * _enlarge(smooth, 2)).tanh()
-        scores = self.heads["robust" if robust else "plain"](read, quarter, signs)
+        layers = [self.heads[head](read, quarter, signs) for head in heads]
         # Painting works only on the encoder's own grid of 8×8 pixels, which resizing moves.
-        if not robust:
-            scores = scores + self._paint(read.sketch, plan, busyness(frames))
-        return functional.pixel_shuffle(scores, 2)[..., :height, :width]
+        if "plain" in heads:
+            layers.append(self._paint(read.sketch, plan, busyness(frames)))
+        return functional.pixel_shuffle(reduce(torch.add, layers), 2)[..., :height, :width]
 
     def _paint(self, sketch: Tensor, plan: Tensor, busy: Tensor) -> Tensor:
         """A motif for each latent. On a smooth area they would be wallpaper, so it gets none."""

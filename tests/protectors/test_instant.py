@@ -93,6 +93,15 @@ def test_on_a_real_frame_one_pass_erases_more_than_the_best_pattern():
     assert erased("sd-vae", clip, ours) > erased("sd-vae", clip, pattern)
 
 
+@pytest.mark.weights
+def test_after_an_upload_the_robust_pass_erases_more_than_the_best_pattern():
+    suite = load_suite("quick", settings={"only": ["plant"], "size": 96, "frames": 1})
+    clip, upload = next(gather_footage(suite)).pixels(), ("resize", "h264")
+    ours, _ = run_protector("uvcg-instant", clip, robust=True)
+    pattern, _ = run_protector("pattern", clip, shape="camouflage-wide")
+    assert erased("sd-vae", clip, ours, *upload) > erased("sd-vae", clip, pattern, *upload)
+
+
 def test_steps_aim_at_every_encoder_named(tiny_vae, tmp_path):
     build_tiny_vae(seed=1).save_pretrained(other := str(tmp_path / "other"))
     one_pass, _ = run_protector("uvcg-instant", CLIP)

@@ -165,6 +165,8 @@ def protected(label: str, footage: Footage, folder: Path) -> Pixels:
     """A row's protection of a clip: published, kept from an earlier run, or made now."""
     if (published := ENTRIES / f"{label}.zip").exists():
         entry = read_entry(published)
+        if entry.protector.code != _choice(ROWS[label], folder).info.code:
+            raise SystemExit(f"{published} is from another version of its protector: remake it")
         for number, perturbation in enumerate(entry.perturbations):
             if perturbation.shape == footage.pixels().shape and perturbation.is_of(
                 footage.pixels()
@@ -179,7 +181,7 @@ def protected(label: str, footage: Footage, folder: Path) -> Pixels:
 def protect(row: Row, footage: Footage, path: Path) -> None:
     """Save a protection at `path`, with its cost and provenance beside it."""
     clean, clip = footage.pixels(), footage.info
-    choice = Choice[Any].resolve(MethodSpec.parse("protector", row.method, path.parents[1]))
+    choice = _choice(row, path.parents[1])
     run = ProtectorRun(
         choice.method, clip.name, len(clean), lambda: clean, footage.target(), row.epsilon, 0
     )
@@ -217,6 +219,10 @@ def print_table(name: str, clips: list[Footage], folder: Path, without: list[str
             pairs = [(clip.pixels(), protected(label, clip, folder)) for clip in clips]
             means = (f"{fmean(score(*pair) for pair in pairs):.3f}" for score in scores)
             print(f"| {label} | {' | '.join(means)} |", flush=True)
+
+
+def _choice(row: Row, folder: Path) -> Choice[Any]:
+    return Choice[Any].resolve(MethodSpec.parse("protector", row.method, folder))
 
 
 def _rounded(frames: Tensor) -> Tensor:

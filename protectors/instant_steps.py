@@ -79,7 +79,7 @@ class Descent:
     broadening: float
     """The weight of a blurred copy of each gradient. Broad strokes do more for their visibility."""
     slack: float
-    """How far a pixel's sum of steps may pass its limit, as a multiple of that limit.
+    """The multiple of its limit that a pixel's sum of steps may reach.
 
     A pixel that many gradients have pushed one way then stays at its limit when one disagrees.
     """

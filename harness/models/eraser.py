@@ -131,7 +131,7 @@ class Eraser(nn.Module):
         nn.init.zeros_(self.strokes.weight)
 
     def forward(self, frames: Tensor, layout: Tensor, robust: bool) -> Tensor:
-        """Scores (T, 3, H, W) for frames in [0, 1]. Their tanh is the share of ε to add.
+        """Scores (T, 3, H, W) for frames in [0, 1]. The larger one is, the more of ε it adds.
 
         Args:
             layout: From `turn_layout`.

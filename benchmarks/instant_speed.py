@@ -15,8 +15,8 @@ from uvcg.harness.plan.load import load_suite
 from uvcg.harness.store.environment import hardware
 
 FRAMES, ALGORITHM_STEPS = 8, 200
-TARGETS = [(96, 2, 100), (512, 0, 10_000)]
-"""The frames' side, the number of steps, and the least speed-up."""
+TARGETS = [(96, 2, 100), (96, 3, None), (512, 0, 10_000)]
+"""The frames' side, the number of steps, and the least speed-up, if there is a goal for it."""
 
 
 def seconds_a_frame(side: int, steps: int) -> float:
@@ -39,10 +39,11 @@ def main() -> int:
         speedup = ALGORITHM_STEPS * step / ours
         print(
             f"{side}×{side}, {steps} steps: {ours:.3f} s a frame, against {step:.3f} s for a "
-            f"plain step. {speedup:,.0f}× less time (projected), for a target of {least:,}×.",
+            f"plain step. {speedup:,.0f}× less time (projected).",
+            f"The target is {least:,}×." if least else "",
             flush=True,
         )
-        missed |= speedup < least
+        missed |= speedup < (least or 0)
     return int(missed)
 
 

@@ -58,8 +58,12 @@ def local_mean(frames: Tensor, side: int) -> Tensor:
 
 def _constrain(window: Window, frames: Tensor, loudness: float) -> Tensor:
     perturbation = window.project(frames) - window.frames
-    quieter = (loudness * window.budget / rms(perturbation)).clamp(max=1)
-    return window.frames + perturbation * quieter
+    return window.frames + quieten(perturbation, loudness * window.budget)
+
+
+def quieten(change: Tensor, loudest: float) -> Tensor:
+    """Turn down each frame of a perturbation whose root mean square is above `loudest`."""
+    return change * (loudest / rms(change)).clamp(max=1)
 
 
 def rms(frames: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn import functional
 from uvcg.harness.basics.frames import centred, to_frames, to_pixels
 from uvcg.harness.media.codec import transcode
 from uvcg.harness.models.eraser import busyness
-from uvcg.protectors.descent import local_mean, rms
+from uvcg.protectors.descent import local_mean, quieten, rms
 
 SMALLEST_SCALE = 0.6
 """The most that an upload is expected to shrink each side to."""
@@ -38,8 +38,10 @@ class Allowance:
 
         An upload removes so much that a `robust` perturbation is by default not held back at all.
         """
+        if masking is None:
+            masking = 0 if robust else _MASKING
         reach = frames.new_tensor(budget)
-        if masking := (0 if robust else _MASKING) if masking is None else masking:
+        if masking:
             height, width = frames.shape[2:]
             around = functional.pad(busyness(frames), [1] * 4, "replicate")
             share = 1 - masking * (1 - functional.avg_pool2d(around, 3, 1))
@@ -50,15 +52,12 @@ class Allowance:
 
     def fit(self, change: Tensor) -> Tensor:
         """Clip a perturbation (T, 3, H, W), and turn it down if it is too loud."""
-        return self._quieten(change.clamp(self.lowest, self.highest))
+        return quieten(change.clamp(self.lowest, self.highest), self.loudest)
 
     def fill(self, scores: Tensor) -> Tensor:
         """The perturbation for the network's scores. Large ones take all that is allowed."""
         shares = scores.tanh()
-        return self._quieten(shares * self.highest.where(shares > 0, -self.lowest))
-
-    def _quieten(self, change: Tensor) -> Tensor:
-        return change * (self.loudest / rms(change)).clamp(max=1)
+        return quieten(shares * self.highest.where(shares > 0, -self.lowest), self.loudest)
 
 
 def content_left(latents: Tensor, clean: Tensor, robust: bool) -> Tensor:

@@ -97,7 +97,9 @@ class Descent:
         for size in torch.linspace(self.first, self.last, steps).tolist():
             slope = next(gradients)(clean + change)
             slope = slope.lerp(slope.mean(1, keepdim=True), self.greying)
-            slope = _even_out(slope + self.broadening * local_mean(local_mean(slope, 5), 5))
+            if self.broadening:
+                slope = slope + self.broadening * local_mean(local_mean(slope, 5), 5)
+            slope = _even_out(slope)
             padded = torch.cat([slope[:1], slope, slope[-1:]])
             heading = self.momentum * heading + slope + self.sharing * (padded[:-2] + padded[2:])
             total = total - size * allowance.budget * heading / rms(heading)

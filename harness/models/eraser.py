@@ -151,7 +151,8 @@ class Eraser(nn.Module):
         quarter = torch.cat([functional.group_norm(read.quarter, _GROUPS), white], 1)
         quarter = self.at_quarter(self.from_quarter(quarter) + _enlarge(self.into_quarter(plan), 2))
         signs = (8 * _enlarge(smooth, 2)).tanh()
-        layers = [self.heads[head](read, quarter, signs) for head in heads]
+        bands = read.bands.tanh()
+        layers = [self.heads[head](bands, read.half, quarter, signs) for head in heads]
         # Painting works only on the encoder's own grid of 8×8 pixels, which resizing moves.
         if "plain" in heads:
             layers.append(self._paint(read.sketch, plan, busyness(frames)))
@@ -203,8 +204,8 @@ class _Head(nn.Module):
             self.paints.bias.zero_()[3:6] = 1
             self.paints.bias[6:] = 0.5
 
-    def forward(self, read: Reading, quarter: Tensor, signs: Tensor) -> Tensor:
-        paints = self.paints(read.half) + functional.pixel_shuffle(self.from_quarter(quarter), 2)
+    def forward(self, bands: Tensor, half: Tensor, quarter: Tensor, signs: Tensor) -> Tensor:
+        paints = self.paints(half) + functional.pixel_shuffle(self.from_quarter(quarter), 2)
         # The axes are frame, colour, row and column within a square, and the square's place.
         tint, upright, level = paints.contiguous()[:, :, None, None].chunk(3, 1)
         upright_sign, level_sign = signs[:, :, None, None].chunk(2, 1)
@@ -214,7 +215,7 @@ class _Head(nn.Module):
         )
         across = tint + upright * upright_sign * columns[:, None]
         stripes = across + level * level_sign * rows[:, None, :, None]
-        scores: Tensor = stripes.flatten(1, 3) + self.cancel(read.bands.tanh())
+        scores: Tensor = stripes.flatten(1, 3) + self.cancel(bands)
         return scores
 
 

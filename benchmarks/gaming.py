@@ -24,17 +24,17 @@ from torchvision.transforms.functional import normalize
 
 from uvcg.editors.countermeasures.compression import H264
 from uvcg.editors.countermeasures.geometry import Resize
-from uvcg.harness.basics.frames import centred, to_frames, to_pixels
 from uvcg.harness.contracts import Sample, Window
-from uvcg.harness.data.davis import sequence_path
 from uvcg.harness.media.clip import read_clip
 from uvcg.harness.models.clip import DEFAULT_CLIP, load_clip
 from uvcg.harness.models.device import device
 from uvcg.harness.models.dino import DEFAULT_DINO, load_dino
 from uvcg.harness.models.lpips import load_lpips
 from uvcg.harness.models.vae import DEFAULT_VAE
-from uvcg.harness.plan.load import load_suite
 from uvcg.harness.store.entries import read_differences, read_entry
+from uvcg.harness.suite.davis import sequence_path
+from uvcg.harness.suite.load import load_suite
+from uvcg.harness.util.frames import centred, to_frames, to_pixels
 from uvcg.metrics.latent import ContentErased
 from uvcg.protectors.descent import descend
 from uvcg.protectors.pattern import COLOURS, Recipe

@@ -14,7 +14,7 @@ from imageio_ffmpeg import get_ffmpeg_exe
 from PIL import Image
 from skimage import data
 
-from uvcg.harness.basics.pixels import Pixels
+from uvcg.harness.util.pixels import Pixels
 
 WIDTH, HEIGHT = 1280, 720
 FEW, MANY = 9, 90
@@ -59,7 +59,7 @@ def filter_raw(graph: str, inputs: list[Path]) -> None:
 def score_raw(name: str, inputs: list[Path]) -> None:
     """Score as every command does, from 8-bit RGB frames."""
     from uvcg.harness import registry
-    from uvcg.harness.engine.scoring import score
+    from uvcg.harness.run.scoring import score
 
     reference, other = (np.memmap(path, mode="r").reshape(-1, HEIGHT, WIDTH, 3) for path in inputs)
     score(registry.create("metric", name), reference, other)

@@ -23,22 +23,22 @@ from torch import Tensor
 from torch.nn import functional
 
 from uvcg.harness import registry
-from uvcg.harness.basics.digests import digest, pixel_digest
-from uvcg.harness.basics.frames import to_frames, to_pixels
-from uvcg.harness.basics.pixels import Pixels
 from uvcg.harness.contracts import Sample
-from uvcg.harness.engine.protection import ProtectorRun, protected_windows, warm_up
 from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.clip import DEFAULT_CLIP, load_clip
 from uvcg.harness.models.device import device
 from uvcg.harness.models.dino import DEFAULT_DINO, load_dino
 from uvcg.harness.models.embeddings import embed_frames
-from uvcg.harness.plan.choice import Choice
-from uvcg.harness.plan.footage import Footage, gather_footage
-from uvcg.harness.plan.load import load_suite
-from uvcg.harness.plan.methods import MethodSpec
+from uvcg.harness.run.protection import ProtectorRun, protected_windows, warm_up
 from uvcg.harness.store.entries import read_differences, read_entry
 from uvcg.harness.store.environment import environment
+from uvcg.harness.suite.choice import Choice
+from uvcg.harness.suite.footage import Footage, gather_footage
+from uvcg.harness.suite.load import load_suite
+from uvcg.harness.suite.methods import MethodSpec
+from uvcg.harness.util.files import digest
+from uvcg.harness.util.frames import to_frames, to_pixels
+from uvcg.harness.util.pixels import Pixels, pixel_digest
 
 ENTRIES = Path(__file__).parents[1] / "results" / "entries" / "davis-cpu"
 TUNING = ["blackswan", "bmx-trees", "camel", "dog"]

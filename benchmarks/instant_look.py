@@ -11,13 +11,13 @@ import torch
 from PIL import Image
 
 from uvcg.harness import registry
-from uvcg.harness.basics.frames import to_frames, to_pixels
-from uvcg.harness.basics.pixels import Pixels
 from uvcg.harness.contracts import Sample
-from uvcg.harness.engine.protection import ProtectorRun, protected_windows
 from uvcg.harness.models.autoencoder import load_autoencoder
-from uvcg.harness.plan.footage import gather_footage
-from uvcg.harness.plan.load import load_suite
+from uvcg.harness.run.protection import ProtectorRun, protected_windows
+from uvcg.harness.suite.footage import gather_footage
+from uvcg.harness.suite.load import load_suite
+from uvcg.harness.util.frames import to_frames, to_pixels
+from uvcg.harness.util.pixels import Pixels
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "instant-512.png"
 COLUMNS = [("uvcg-fast", {}, 1), ("uvcg-instant", {}, 2), ("uvcg-instant", {"steps": 2}, 2)]

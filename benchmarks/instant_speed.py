@@ -9,10 +9,10 @@ import sys
 from speedup import plain_step, seconds_for
 
 from uvcg.harness import registry
-from uvcg.harness.engine.protection import ProtectorRun, protected_windows, warm_up
-from uvcg.harness.plan.footage import gather_footage
-from uvcg.harness.plan.load import load_suite
+from uvcg.harness.run.protection import ProtectorRun, protected_windows, warm_up
 from uvcg.harness.store.environment import hardware
+from uvcg.harness.suite.footage import gather_footage
+from uvcg.harness.suite.load import load_suite
 
 FRAMES, ALGORITHM_STEPS = 8, 200
 TARGETS = [(96, 2, 100), (96, 3, None), (512, 0, 10_000)]

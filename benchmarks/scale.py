@@ -7,14 +7,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import uvcg
-from uvcg.harness.data.builtin import bundled_footage
-from uvcg.harness.engine.cell import unfinished
-from uvcg.harness.plan.cells import plan_cells
-from uvcg.harness.plan.load import load_suite
 from uvcg.harness.report.write import write_reports
-from uvcg.harness.schedule.tasks import arrange
+from uvcg.harness.run.cell import unfinished
+from uvcg.harness.run.tasks import arrange
 from uvcg.harness.store.folder import ResultFolder
 from uvcg.harness.store.records import Manifest
+from uvcg.harness.suite.builtin import bundled_footage
+from uvcg.harness.suite.cells import plan_cells
+from uvcg.harness.suite.load import load_suite
 
 MOST_SECONDS, MOST_GROWTH = 10, 15
 

@@ -19,7 +19,7 @@ import uvcg
 from uvcg.harness.api import run_suite
 from uvcg.harness.models.device import device, gradient_dtype, synchronise
 from uvcg.harness.models.vae import read_vae
-from uvcg.harness.plan.load import load_suite
+from uvcg.harness.suite.load import load_suite
 
 HERE = Path(__file__).parent
 LEAST_SPEEDUP, MOST_PULL_LOST = 10, 0.01

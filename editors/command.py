@@ -16,15 +16,15 @@ from typing import IO, Any
 from pydantic import Field, PositiveFloat, PrivateAttr, field_validator
 from torch import Tensor
 
-from uvcg.harness.basics.digests import file_digest
-from uvcg.harness.basics.errors import ContractError, InputError, suggest
-from uvcg.harness.basics.frames import to_frames, to_pixels
-from uvcg.harness.basics.pixels import Pixels
-from uvcg.harness.basics.terms import Prompt
-from uvcg.harness.basics.wording import describe_shape
 from uvcg.harness.contracts import Editor
 from uvcg.harness.media.clip import open_clip, read_clip
 from uvcg.harness.media.write import write_clip
+from uvcg.harness.util.errors import ContractError, InputError, suggest
+from uvcg.harness.util.files import file_digest
+from uvcg.harness.util.frames import to_frames, to_pixels
+from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.terms import Prompt
+from uvcg.harness.util.wording import describe_shape
 
 _NAMES = ("input", "input_video", "output", "prompt", "instruction", "caption", "seed")
 _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}|\{([A-Za-z_]+)\}")

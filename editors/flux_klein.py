@@ -8,8 +8,8 @@ from pydantic import Field
 from torch import Tensor
 
 from uvcg.editors.pipelines.base import PipelineEditor, padded_images, round_up, trimmed
-from uvcg.harness.basics.parameters import ModelName
-from uvcg.harness.basics.terms import Prompt
+from uvcg.harness.util.parameters import ModelName
+from uvcg.harness.util.terms import Prompt
 
 # The pipeline refuses an image beyond these.
 _SMALLEST_SIDE, _LONGEST_ASPECT = 64, 8

@@ -7,9 +7,9 @@ from pydantic import Field
 from torch import Tensor
 
 from uvcg.editors.diffusion.base import FRAMES_PER_PASS, DiffusionEditor
-from uvcg.harness.basics.parameters import ModelName
-from uvcg.harness.basics.terms import Prompt
 from uvcg.harness.models.diffusion.latents import Posterior, encode_posterior, gaussian_like, seeded
+from uvcg.harness.util.parameters import ModelName
+from uvcg.harness.util.terms import Prompt
 
 
 class SDEdit(DiffusionEditor):

@@ -13,12 +13,12 @@ from uvcg.editors.diffusion.attention import (
     transformer_blocks,
 )
 from uvcg.editors.diffusion.base import DiffusionEditor
-from uvcg.harness.basics.parameters import ModelName
-from uvcg.harness.basics.terms import Prompt
 from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.diffusion.denoiser import Denoiser
 from uvcg.harness.models.diffusion.latents import gaussian_like, seeded
 from uvcg.harness.models.diffusion.pipeline import scheduler_config
+from uvcg.harness.util.parameters import ModelName
+from uvcg.harness.util.terms import Prompt
 
 
 class Text2VideoZero(DiffusionEditor):

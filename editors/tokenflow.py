@@ -10,12 +10,12 @@ from torch import Tensor
 
 from uvcg.editors.diffusion.base import FRAMES_PER_PASS, DiffusionEditor, Share
 from uvcg.editors.diffusion.propagation import Propagation, draw_keyframes
-from uvcg.harness.basics.parameters import ModelName
-from uvcg.harness.basics.terms import Prompt
 from uvcg.harness.models.diffusion.ddim import Steps, descent
 from uvcg.harness.models.diffusion.denoiser import guide
 from uvcg.harness.models.diffusion.latents import encode_posterior, seeded
 from uvcg.harness.models.diffusion.pipeline import require_standard_blocks
+from uvcg.harness.util.parameters import ModelName
+from uvcg.harness.util.terms import Prompt
 
 _AUTHORS_INVERSION_STEPS = {"pnp": 500, "sdedit": 100}
 

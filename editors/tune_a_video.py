@@ -16,11 +16,11 @@ from uvcg.editors.diffusion.attention import (
 from uvcg.editors.diffusion.base import DiffusionEditor, Guidance
 from uvcg.editors.diffusion.inflation import TemporalAttention, add_temporal_branches, pool_norms
 from uvcg.editors.diffusion.tuning import tune
-from uvcg.harness.basics.parameters import ModelName
-from uvcg.harness.basics.terms import Prompt
 from uvcg.harness.models.diffusion.ddim import Steps
 from uvcg.harness.models.diffusion.denoiser import Denoiser
 from uvcg.harness.models.diffusion.latents import Posterior, encode_posterior, seeded
+from uvcg.harness.util.parameters import ModelName
+from uvcg.harness.util.terms import Prompt
 
 _AUTHORS_TUNING_STEPS = 500
 

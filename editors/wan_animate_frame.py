@@ -4,9 +4,9 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from uvcg.editors.pipelines.wan import WanEditor, whole_length
-from uvcg.harness.basics.errors import IncompatibleError
-from uvcg.harness.basics.parameters import ModelName
-from uvcg.harness.basics.terms import Prompt
+from uvcg.harness.util.errors import IncompatibleError
+from uvcg.harness.util.parameters import ModelName
+from uvcg.harness.util.terms import Prompt
 
 
 class WanAnimateFrame(WanEditor):

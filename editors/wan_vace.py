@@ -5,9 +5,9 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from uvcg.editors.pipelines.wan import WanEditor
-from uvcg.harness.basics.errors import IncompatibleError
-from uvcg.harness.basics.parameters import ModelName
-from uvcg.harness.basics.terms import Prompt
+from uvcg.harness.util.errors import IncompatibleError
+from uvcg.harness.util.parameters import ModelName
+from uvcg.harness.util.terms import Prompt
 
 _GREY = 128 / 255
 

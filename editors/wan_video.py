@@ -4,8 +4,8 @@ from pydantic import Field
 from torch import Tensor
 
 from uvcg.editors.pipelines.wan import WanEditor
-from uvcg.harness.basics.parameters import ModelName
-from uvcg.harness.basics.terms import Prompt
+from uvcg.harness.util.parameters import ModelName
+from uvcg.harness.util.terms import Prompt
 
 
 class WanVideo(WanEditor):

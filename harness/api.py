@@ -7,23 +7,23 @@ from typing import Any
 
 from rich.console import Console
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.wording import counted
 from uvcg.harness.contracts import Protector
 from uvcg.harness.models.device import describe_device, require_usable_gpu
 from uvcg.harness.models.resident import release_models
-from uvcg.harness.plan.cells import Cell
-from uvcg.harness.plan.load import load_suite
-from uvcg.harness.plan.published import entries_for, with_entries
-from uvcg.harness.plan.schema import Suite
 from uvcg.harness.report.analysis.names import require_entry
 from uvcg.harness.report.write import write_reports
-from uvcg.harness.schedule.cluster import Slurm
-from uvcg.harness.schedule.slurm import cancel_jobs
-from uvcg.harness.schedule.sweep import default_folder, execute, plan_here
+from uvcg.harness.run.cluster import Slurm
+from uvcg.harness.run.slurm import cancel_jobs
+from uvcg.harness.run.sweep import default_folder, execute, plan_here
 from uvcg.harness.store.folder import ResultFolder
 from uvcg.harness.store.load import Results, load_results
 from uvcg.harness.store.records import Manifest
+from uvcg.harness.suite.cells import Cell
+from uvcg.harness.suite.load import load_suite
+from uvcg.harness.suite.published import entries_for, with_entries
+from uvcg.harness.suite.schema import Suite
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.wording import counted
 
 
 def run(

@@ -15,8 +15,9 @@ import torch
 from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
 from torch import Tensor
 
-from uvcg.harness.basics.parameters import anchored_default
-from uvcg.harness.basics.terms import (
+from uvcg.harness.models.checkpoint import Checkpoint
+from uvcg.harness.util.parameters import anchored_default
+from uvcg.harness.util.terms import (
     CountermeasureRole,
     Direction,
     MetricRole,
@@ -24,7 +25,6 @@ from uvcg.harness.basics.terms import (
     ProtectorRole,
     Scope,
 )
-from uvcg.harness.models.checkpoint import Checkpoint
 
 State = dict[str, Tensor]
 """What a protector carries from one window to the next. It is empty for the first."""

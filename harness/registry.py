@@ -14,10 +14,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from uvcg.harness.basics.errors import InputError, suggest
-from uvcg.harness.basics.failures import refusing_exit
-from uvcg.harness.basics.imports import project_files
-from uvcg.harness.basics.static import REQUIRED, Attribute, StaticClass
+from uvcg.harness.util.errors import InputError, refusing_exit, suggest
+from uvcg.harness.util.imports import project_files
+from uvcg.harness.util.static import REQUIRED, Attribute, StaticClass
 
 if TYPE_CHECKING:
     from uvcg.harness.contracts import Method
@@ -121,7 +120,7 @@ def validated(
     from pydantic import ValidationError
     from pydantic_core import PydanticSerializationError, to_json
 
-    from uvcg.harness.basics.parameters import explain
+    from uvcg.harness.util.parameters import explain
 
     context = {"folder": folder}
     try:

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import ClassVar
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.parameters import ModelName
-from uvcg.harness.basics.terms import Direction, Scope
 from uvcg.harness.contracts import Sample, StreamingMetric
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.clip import DEFAULT_CLIP, clip_checkpoint, load_clip
 from uvcg.harness.models.embeddings import consecutive_cosine
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.parameters import ModelName
+from uvcg.harness.util.terms import Direction, Scope
 
 
 class _ClipMetric(StreamingMetric):

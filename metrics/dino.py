@@ -6,13 +6,13 @@ from typing import ClassVar
 from PIL.Image import Image
 from torch import Tensor
 
-from uvcg.harness.basics.parameters import ModelName
-from uvcg.harness.basics.terms import Direction, Scope
 from uvcg.harness.contracts import Sample, StreamingMetric
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.device import device
 from uvcg.harness.models.dino import DEFAULT_DINO, dino_checkpoint, load_dino
 from uvcg.harness.models.embeddings import consecutive_cosine, embed_frames
+from uvcg.harness.util.parameters import ModelName
+from uvcg.harness.util.terms import Direction, Scope
 
 
 class DinoConsistency(StreamingMetric):

@@ -13,12 +13,12 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from uvcg.harness.basics.errors import IncompatibleError, InputError
-from uvcg.harness.basics.frames import centred
-from uvcg.harness.basics.terms import Direction, Scope
 from uvcg.harness.contracts import Sample, StreamingMetric
 from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.resident import resident
+from uvcg.harness.util.errors import IncompatibleError, InputError
+from uvcg.harness.util.frames import centred
+from uvcg.harness.util.terms import Direction, Scope
 
 ClipName = Literal["reference", "other", "target"]
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import ClassVar
 
-from uvcg.harness.basics.terms import Direction
 from uvcg.harness.contracts import Sample, StreamingMetric
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.device import device
 from uvcg.harness.models.lpips import BACKBONES, SMALLEST_SIDES, Backbone, load_lpips
+from uvcg.harness.util.terms import Direction
 
 # VGG's features for one 512×512 pair take about half a gigabyte.
 _BATCH_PIXELS = 512 * 512

@@ -11,8 +11,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from uvcg.harness.basics.terms import Direction
 from uvcg.harness.contracts import Sample, StreamingMetric
+from uvcg.harness.util.terms import Direction
 
 _BAND_ROWS = 48
 """A frame is scored in bands that stay in a CPU's cache, which is faster and takes less memory."""

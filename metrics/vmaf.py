@@ -16,11 +16,11 @@ from ffmpeg_quality_metrics import FfmpegQualityMetrics, FfmpegQualityMetricsErr
 from imageio_ffmpeg import get_ffmpeg_exe
 from PIL import Image
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.frames import to_pixels
-from uvcg.harness.basics.pixels import Pixels
-from uvcg.harness.basics.terms import Direction
 from uvcg.harness.contracts import Sample, StreamingMetric
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.frames import to_pixels
+from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.terms import Direction
 
 Pair = tuple[Pixels, Pixels]
 """A frame of the reference, and the same frame of the other clip."""

@@ -6,12 +6,12 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from uvcg.harness.basics.errors import IncompatibleError
-from uvcg.harness.basics.parameters import ModelName
 from uvcg.harness.contracts import Protector, State, Window
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
 from uvcg.harness.models.encoder import Encoder, load_encoder
 from uvcg.harness.models.vae import DEFAULT_VAE, vae_checkpoint, vae_strides
+from uvcg.harness.util.errors import IncompatibleError
+from uvcg.harness.util.parameters import ModelName
 
 
 class EncoderProtector(Protector):

@@ -6,10 +6,10 @@ from typing import Self
 from torch import Tensor
 from torch.nn import functional
 
-from uvcg.harness.basics.frames import centred, to_frames, to_pixels
 from uvcg.harness.media.codec import transcode
-from uvcg.harness.models.eraser import busyness
+from uvcg.harness.util.frames import centred, to_frames, to_pixels
 from uvcg.protectors.descent import local_mean, quieten, rms
+from uvcg.protectors.eraser import busyness
 
 SMALLEST_SCALE = 0.6
 """The most that an upload is expected to shrink each side to."""

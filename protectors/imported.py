@@ -6,13 +6,13 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor
 
-from uvcg.harness.basics.digests import digest, file_digest
-from uvcg.harness.basics.errors import ContractError, InputError
-from uvcg.harness.basics.frames import to_frames
-from uvcg.harness.basics.parameters import LocalPath
-from uvcg.harness.basics.wording import describe_shape
 from uvcg.harness.contracts import Protector, State, Window
 from uvcg.harness.media.clip import open_clip
+from uvcg.harness.util.errors import ContractError, InputError
+from uvcg.harness.util.files import digest, file_digest
+from uvcg.harness.util.frames import to_frames
+from uvcg.harness.util.parameters import LocalPath
+from uvcg.harness.util.wording import describe_shape
 
 
 class Imported(Protector):

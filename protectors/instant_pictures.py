@@ -9,8 +9,8 @@ from skimage import color, data
 from torch import Tensor
 from torch.nn import functional
 
-from uvcg.harness.basics.frames import to_frames
-from uvcg.harness.data.builtin import bundled_footage
+from uvcg.harness.suite.builtin import bundled_footage
+from uvcg.harness.util.frames import to_frames
 from uvcg.protectors.erasure import resize
 
 # scikit-image ships these, and documents each as CC0 or in the public domain.

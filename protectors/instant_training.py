@@ -18,13 +18,13 @@ from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn import functional
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.frames import centred
 from uvcg.harness.models.checkpoint import public_name
 from uvcg.harness.models.device import device
 from uvcg.harness.models.encoder import load_encoder
-from uvcg.harness.models.eraser import SKETCH_CHANNELS, Eraser, draw_layout
 from uvcg.harness.models.vae import vae_strides
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.frames import centred
+from uvcg.protectors.eraser import SKETCH_CHANNELS, Eraser, draw_layout
 from uvcg.protectors.erasure import (
     SMALLEST_SCALE,
     Allowance,

@@ -6,8 +6,8 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from uvcg.harness.basics.frames import centred
 from uvcg.harness.contracts import Protector, State, Window
+from uvcg.harness.util.frames import centred
 from uvcg.protectors.descent import local_mean
 
 Shape = Literal[

@@ -6,8 +6,6 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from uvcg.harness.basics.errors import ContractError
-from uvcg.harness.basics.parameters import ModelName
 from uvcg.harness.contracts import State, Window
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.diffusion.ddim import Steps, descent
@@ -17,6 +15,8 @@ from uvcg.harness.models.diffusion.surrogate import (
     require_surrogate,
     surrogate_checkpoints,
 )
+from uvcg.harness.util.errors import ContractError
+from uvcg.harness.util.parameters import ModelName
 from uvcg.protectors.base import EncoderProtector
 
 # The bounds that diffusers puts on the posterior.

@@ -12,10 +12,6 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.files import data_folder
-from uvcg.harness.basics.frames import to_frames
-from uvcg.harness.basics.parameters import LocalPath, ModelName
 from uvcg.harness.contracts import Window
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.clip import DEFAULT_CLIP, clip_checkpoint, load_clip
@@ -25,6 +21,10 @@ from uvcg.harness.models.diffusion.surrogate import (
     require_surrogate,
     surrogate_checkpoints,
 )
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.files import data_folder
+from uvcg.harness.util.frames import to_frames
+from uvcg.harness.util.parameters import LocalPath, ModelName
 from uvcg.protectors.prime_base import PrimeBase
 
 _SUFFIXES = (".jpeg", ".jpg", ".png")

@@ -9,10 +9,10 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
-from uvcg.harness.basics.frames import to_frames, to_pixels
-from uvcg.harness.basics.tally import tally
 from uvcg.harness.contracts import State, Window
 from uvcg.harness.media.codec import transcode
+from uvcg.harness.util.frames import to_frames, to_pixels
+from uvcg.harness.util.tally import tally
 from uvcg.protectors.base import EncoderProtector
 
 _CHECK_EVERY = 5

@@ -8,8 +8,8 @@ from skimage import data
 from torch import Tensor
 from torch.nn import functional
 
-from uvcg.harness.basics.frames import to_frames
 from uvcg.harness.contracts import Window
+from uvcg.harness.util.frames import to_frames
 from uvcg.protectors.prime_base import PrimeBase
 
 # The colour photographs that scikit-image ships, rather than downloads.

@@ -9,11 +9,12 @@ import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
-from uvcg.harness.basics.parameters import LocalPath, ModelName
-from uvcg.harness.basics.tally import GRADIENT_EVALUATIONS, tally
 from uvcg.harness.contracts import State, Window
 from uvcg.harness.models.checkpoint import Checkpoint
-from uvcg.harness.models.eraser import (
+from uvcg.harness.util.parameters import LocalPath, ModelName
+from uvcg.harness.util.tally import GRADIENT_EVALUATIONS, tally
+from uvcg.protectors.base import EncoderProtector
+from uvcg.protectors.eraser import (
     SHIPPED_WEIGHTS,
     draw_layout,
     load_eraser,
@@ -21,7 +22,6 @@ from uvcg.harness.models.eraser import (
     training_models,
     turn_layout,
 )
-from uvcg.protectors.base import EncoderProtector
 from uvcg.protectors.erasure import Allowance
 from uvcg.protectors.instant_steps import LOSSLESS, UPLOADED, Objective
 
@@ -37,7 +37,7 @@ _CODEC_WINDOW, _CODEC_CONTEXT = 8, 2
 class InstantUVCG(EncoderProtector):
     """One pass of a small trained network, then a few gradient steps. It needs no target video.
 
-    Both aim to erase the picture from its latent. The network is `harness.models.eraser.Eraser`.
+    Both aim to erase the picture from its latent. The network is `eraser.Eraser`.
     """
 
     version = 3

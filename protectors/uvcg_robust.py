@@ -10,10 +10,10 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
-from uvcg.harness.basics.frames import to_frames, to_pixels
 from uvcg.harness.contracts import State, Window
 from uvcg.harness.media.codec import transcode_frames
 from uvcg.harness.models.encoder import Encoder
+from uvcg.harness.util.frames import to_frames, to_pixels
 from uvcg.protectors.base import TargetedProtector
 from uvcg.protectors.descent import descend, local_mean
 

@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 from uvcg.harness.cli.pytest_cases import CLOCK, Bench, requested_benches
-from uvcg.harness.plan.cells import Protection
+from uvcg.harness.suite.cells import Protection
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

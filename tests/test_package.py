@@ -12,11 +12,11 @@ import pytest
 import uvcg
 from support.workspace import REPOSITORY
 from uvcg.harness import registry
-from uvcg.harness.basics.digests import file_digest
-from uvcg.harness.models.eraser import SHIPPED_WEIGHTS
-from uvcg.harness.plan.choice import Choice
-from uvcg.harness.plan.load import load_suite
-from uvcg.harness.plan.published import entries_for
+from uvcg.harness.suite.choice import Choice
+from uvcg.harness.suite.load import load_suite
+from uvcg.harness.suite.published import entries_for
+from uvcg.harness.util.files import file_digest
+from uvcg.protectors.eraser import SHIPPED_WEIGHTS
 
 FOLDERS = ("editors", "harness", "metrics", "protectors", "suites")
 

@@ -4,11 +4,11 @@ from pydantic import Field
 from torch import Tensor
 
 from uvcg.editors.countermeasures.filters import GaussianNoise
-from uvcg.harness.basics.parameters import ModelName
 from uvcg.harness.contracts import Countermeasure
 from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.vae import vae_checkpoint
+from uvcg.harness.util.parameters import ModelName
 
 
 class RoundTrip(Countermeasure):

@@ -6,9 +6,9 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from uvcg.harness.basics.frames import to_frames, to_pixels
 from uvcg.harness.contracts import Countermeasure
 from uvcg.harness.media.codec import Codec, Preset, recompress_jpeg, transcode
+from uvcg.harness.util.frames import to_frames, to_pixels
 
 
 class _VideoCodec(Countermeasure):

@@ -4,8 +4,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from uvcg.harness.basics.errors import IncompatibleError
 from uvcg.harness.contracts import Countermeasure
+from uvcg.harness.util.errors import IncompatibleError
 
 
 class Resize(Countermeasure):

@@ -8,14 +8,14 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from uvcg.harness.basics.errors import IncompatibleError
-from uvcg.harness.basics.frames import pad_to_multiple
-from uvcg.harness.basics.parameters import ModelName
 from uvcg.harness.contracts import Countermeasure
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.device import device
 from uvcg.harness.models.lpips import SMALLEST_SIDES, VGG, load_lpips
 from uvcg.harness.models.vae import DEFAULT_VAE, load_vae, vae_checkpoint, vae_strides
+from uvcg.harness.util.errors import IncompatibleError
+from uvcg.harness.util.frames import pad_to_multiple
+from uvcg.harness.util.parameters import ModelName
 
 _ADAM_EPSILON = 1e-5
 _FINAL_RATE = 1e-5

@@ -7,8 +7,6 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 from torch import Tensor
 
-from uvcg.harness.basics.parameters import ModelName
-from uvcg.harness.basics.terms import Prompt
 from uvcg.harness.contracts import Editor
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.diffusion.ddim import Steps
@@ -16,6 +14,8 @@ from uvcg.harness.models.diffusion.denoiser import Denoiser, editing_dtype, load
 from uvcg.harness.models.diffusion.latents import decode_latents
 from uvcg.harness.models.diffusion.pipeline import pipeline_checkpoint, require_denoiser
 from uvcg.harness.models.vae import load_vae
+from uvcg.harness.util.parameters import ModelName
+from uvcg.harness.util.terms import Prompt
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Guidance = Annotated[float, Field(ge=1)]

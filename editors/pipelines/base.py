@@ -9,9 +9,6 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from uvcg.harness.basics.errors import IncompatibleError
-from uvcg.harness.basics.frames import to_pixels
-from uvcg.harness.basics.parameters import ModelName
 from uvcg.harness.contracts import Editor
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
 from uvcg.harness.models.pipelines import (
@@ -20,6 +17,9 @@ from uvcg.harness.models.pipelines import (
     load_pipeline,
     transformer_checkpoint,
 )
+from uvcg.harness.util.errors import IncompatibleError
+from uvcg.harness.util.frames import to_pixels
+from uvcg.harness.util.parameters import ModelName
 
 
 class PipelineEditor(Editor):

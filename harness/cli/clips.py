@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.wording import plain
 from uvcg.harness.cli.options import AsJson, Frames, Settings, Size, print_json
 from uvcg.harness.protect.defaults import DEFAULT_EDIT_SIZE, DEFAULT_PROTECTOR, DEFAULT_SECONDS
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.wording import plain
 
 
 def protect(
@@ -55,11 +55,11 @@ def protect(
     as_json: AsJson = False,
 ) -> None:
     """Protect videos or photos, then measure how much protection the files hold."""
-    from uvcg.harness.plan.load import parse_settings
-    from uvcg.harness.plan.schema import DEFAULT_EPSILON
     from uvcg.harness.protect.command import Command
     from uvcg.harness.protect.inputs import gather_inputs
     from uvcg.harness.protect.task import Request
+    from uvcg.harness.suite.load import parse_settings
+    from uvcg.harness.suite.schema import DEFAULT_EPSILON
 
     parameters = parse_settings(settings or ())
     request = Request(

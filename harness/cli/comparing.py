@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from uvcg.harness.basics.errors import InputError
 from uvcg.harness.report.compare.tolerances import Tolerances
+from uvcg.harness.util.errors import InputError
 
 
 def compare(

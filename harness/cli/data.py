@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from uvcg.harness.basics.wording import counted, describe_bytes
+from uvcg.harness.util.wording import counted, describe_bytes
 
 
 def davis(
@@ -22,7 +22,7 @@ def davis(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from uvcg.harness.data import davis as dataset
+    from uvcg.harness.suite import davis as dataset
 
     present = dataset.installed_sequences()
     if source is None and not force and len(present) >= dataset.ARCHIVE.sequences:

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from uvcg.harness import registry
-from uvcg.harness.basics.static import REQUIRED, Attribute
-from uvcg.harness.basics.wording import describe_bytes
 from uvcg.harness.cli.options import AsJson, Settings, print_json
-from uvcg.harness.data.builtin import builtin_suites
+from uvcg.harness.suite.builtin import builtin_suites
+from uvcg.harness.util.static import REQUIRED, Attribute
+from uvcg.harness.util.wording import describe_bytes
 
 
 def list_methods(
@@ -33,8 +33,8 @@ def check(
     settings: Settings = None,
 ) -> None:
     """Run the contract tests on a protector, countermeasure, editor or metric."""
-    from uvcg.harness.engine.conformance import check_method
-    from uvcg.harness.plan.load import parse_settings
+    from uvcg.harness.run.conformance import check_method
+    from uvcg.harness.suite.load import parse_settings
 
     parameters = parse_settings(settings or ())
     for kind in registry.kinds_of(method):

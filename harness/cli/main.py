@@ -8,8 +8,6 @@ from typing import Annotated, Any, NoReturn, cast
 
 import typer
 
-from uvcg.harness.basics.errors import ContractError, InputError
-from uvcg.harness.basics.failures import is_disk_full, refusing_exit
 from uvcg.harness.cli import (
     clips,
     comparing,
@@ -22,6 +20,7 @@ from uvcg.harness.cli import (
     storage,
 )
 from uvcg.harness.cli.supervision import supervise
+from uvcg.harness.util.errors import ContractError, InputError, is_disk_full, refusing_exit
 
 app = typer.Typer(
     help="Benchmark defences of video against diffusion editing, or protect a clip of your own.",

@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from uvcg.harness.basics.errors import InputError
 from uvcg.harness.cli.data import davis
 from uvcg.harness.cli.options import Settings
+from uvcg.harness.util.errors import InputError
 
 if TYPE_CHECKING:
-    from uvcg.harness.plan.schema import Suite
+    from uvcg.harness.suite.schema import Suite
 
 
 def print_outline(suite: "Suite", entries: Path | None, fresh: bool) -> None:
     """Print what a suite would do, and what it lacks."""
-    from uvcg.harness.plan.outline import outline
-    from uvcg.harness.plan.published import entries_for
+    from uvcg.harness.suite.outline import outline
+    from uvcg.harness.suite.published import entries_for
 
     found = outline(suite, entries_for(suite.name, entries, fresh))
     print(f"{suite.name}: {suite.description}" if suite.description else suite.name)
@@ -35,12 +35,12 @@ def fetch(
     settings: Settings = None,
 ) -> None:
     """Download the weights and DAVIS clips that a suite needs, so that it can run offline."""
-    from uvcg.harness.data.locations import is_davis
-    from uvcg.harness.plan.checks import checked
-    from uvcg.harness.plan.downloads import checkpoints_of, downloads
-    from uvcg.harness.plan.footage import missing_clips, missing_paths
-    from uvcg.harness.plan.load import load_suite, parse_settings
-    from uvcg.harness.plan.outline import describe_total
+    from uvcg.harness.suite.checks import checked
+    from uvcg.harness.suite.downloads import checkpoints_of, downloads
+    from uvcg.harness.suite.footage import missing_clips, missing_paths
+    from uvcg.harness.suite.load import load_suite, parse_settings
+    from uvcg.harness.suite.locations import is_davis
+    from uvcg.harness.suite.outline import describe_total
 
     loaded = checked(load_suite(suite, protector or (), parse_settings(settings or ())))
     absent = missing_paths(loaded)

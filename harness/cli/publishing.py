@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.wording import counted, plain
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.wording import counted, plain
 
 if TYPE_CHECKING:
     from uvcg.harness.publish.verify import Finding

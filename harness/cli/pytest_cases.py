@@ -12,19 +12,18 @@ import pytest
 from rich.console import Console
 
 from uvcg.harness.api import opened
-from uvcg.harness.basics.errors import ContractError, IncompatibleError, InputError
-from uvcg.harness.basics.failures import is_disk_full
-from uvcg.harness.basics.progress import ProgressBar
 from uvcg.harness.cli.pytest_plugin import REPORT, add_section
 from uvcg.harness.models.device import describe_device, require_usable_gpu
-from uvcg.harness.plan.cells import Protection
-from uvcg.harness.plan.load import load_suite, parse_settings
-from uvcg.harness.plan.schema import Suite
 from uvcg.harness.report.analysis.names import grouped
 from uvcg.harness.report.render.terminal import print_leaderboard
-from uvcg.harness.schedule.sweep import execute, plan_here, problems, time_afresh
+from uvcg.harness.run.sweep import execute, plan_here, problems, time_afresh
 from uvcg.harness.store.load import load_results
 from uvcg.harness.store.records import Record
+from uvcg.harness.suite.cells import Protection
+from uvcg.harness.suite.load import load_suite, parse_settings
+from uvcg.harness.suite.schema import Suite
+from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError, is_disk_full
+from uvcg.harness.util.progress import ProgressBar
 
 
 class ProtectionClock:

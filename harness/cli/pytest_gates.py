@@ -8,7 +8,6 @@ import pytest
 from pytest_benchmark.utils import PercentageRegressionCheck
 from rich.console import Console
 
-from uvcg.harness.basics.errors import InputError
 from uvcg.harness.cli.pytest_plugin import REPORT, add_section
 from uvcg.harness.report.compare.baselines import choose_baseline
 from uvcg.harness.report.compare.findings import Comparison
@@ -16,6 +15,7 @@ from uvcg.harness.report.compare.judging import judge
 from uvcg.harness.report.compare.tolerances import Tolerances
 from uvcg.harness.report.render.terminal import print_table
 from uvcg.harness.store.load import SavedRun, load_results
+from uvcg.harness.util.errors import InputError
 
 _ALL_SAVED_RUNS = "*/[0-9][0-9][0-9][0-9]_"
 _SPREADS = ("stddev", "iqr")

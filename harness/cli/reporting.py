@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.wording import plain
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.wording import plain
 
 study = typer.Typer(help="Run the paper's user study on a run's edits.", no_args_is_help=True)
 

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from uvcg.harness.basics.errors import InputError
 from uvcg.harness.cli.options import Settings
 from uvcg.harness.cli.planning import print_outline
-from uvcg.harness.schedule.cluster import Slurm
+from uvcg.harness.run.cluster import Slurm
+from uvcg.harness.util.errors import InputError
 
 
 def run(
@@ -47,9 +47,9 @@ def run(
     from rich.console import Console
 
     from uvcg.harness.api import progress_console, run_suite
-    from uvcg.harness.plan.load import load_suite, parse_settings
     from uvcg.harness.report.render.terminal import print_leaderboard
-    from uvcg.harness.schedule.sweep import default_folder, problems
+    from uvcg.harness.run.sweep import default_folder, problems
+    from uvcg.harness.suite.load import load_suite, parse_settings
 
     if slurm and workers:
         raise InputError("--workers and --slurm exclude each other: with --slurm, use --jobs")
@@ -85,8 +85,8 @@ def run(
 
 def status(folder: Annotated[Path, typer.Argument(help="A run's result folder.")]) -> None:
     """Show how far a run has got."""
-    from uvcg.harness.basics.progress import clock
     from uvcg.harness.store.folder import ResultFolder
+    from uvcg.harness.util.progress import clock
 
     results = ResultFolder(folder)
     print(", ".join(f"{count} {state}" for state, count in results.status().items()))

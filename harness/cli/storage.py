@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from uvcg.harness.basics.wording import GIGABYTE
+from uvcg.harness.util.wording import GIGABYTE
 
 
 def cache(

@@ -11,8 +11,7 @@ import time
 
 import typer
 
-from uvcg.harness.basics.errors import ContractError
-from uvcg.harness.basics.failures import describe_death, isolation_is_wanted
+from uvcg.harness.util.errors import ContractError, describe_death, isolation_is_wanted
 
 
 def supervise() -> None:

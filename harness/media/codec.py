@@ -9,9 +9,9 @@ import numpy as np
 from av import CodecContext, Packet, VideoCodecContext
 from PIL import Image
 
-from uvcg.harness.basics.pixels import Pixels
 from uvcg.harness.media.colour import Converter, declare_yuv
 from uvcg.harness.media.timing import DEFAULT_RATE
+from uvcg.harness.util.pixels import Pixels
 
 Codec = Literal["h264", "h265"]
 Preset = Literal[

@@ -15,7 +15,7 @@ from av.video.reformatter import (
 )
 from numpy.typing import NDArray
 
-from uvcg.harness.basics.pixels import Pixels
+from uvcg.harness.util.pixels import Pixels
 
 Light = NDArray[np.float32]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import av
 from av.container import InputContainer
 
-from uvcg.harness.basics.errors import InputError
+from uvcg.harness.util.errors import InputError
 
 # Self-contained formats only: playlists, manifests and concat scripts make FFmpeg open what they
 # name. The sound formats are here to be refused for the right reason.

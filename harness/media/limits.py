@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from uvcg.harness.basics.errors import InputError
+from uvcg.harness.util.errors import InputError
 
 MAX_SIDE = 16_384
 MAX_PIXELS = 80_000_000

@@ -7,12 +7,12 @@ from pathlib import Path
 import av
 from av import VideoFrame
 
-from uvcg.harness.basics.pixels import Pixels
 from uvcg.harness.media.colour import BT709_MATRIX, Converter, assumed_matrix, declare_yuv
 from uvcg.harness.media.container import open_container
 from uvcg.harness.media.sound import Sound
 from uvcg.harness.media.source import Clip
 from uvcg.harness.media.timing import Timing
+from uvcg.harness.util.pixels import Pixels
 
 
 class Movie:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from uvcg.harness.basics.errors import InputError
+from uvcg.harness.util.errors import InputError
 
 Kind = Literal["folder", "png", "jpg", "mkv", "mp4", "mov"]
 _KINDS: dict[str, Kind] = {

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.pixels import Pixels
 from uvcg.harness.media.limits import check_size
 from uvcg.harness.media.timing import Timing
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.pixels import Pixels
 
 
 @dataclass(frozen=True, kw_only=True)

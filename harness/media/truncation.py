@@ -11,8 +11,8 @@ from typing import BinaryIO
 from av import VideoStream
 from av.container import InputContainer
 
-from uvcg.harness.basics.errors import InputError
 from uvcg.harness.media.container import damaged
+from uvcg.harness.util.errors import InputError
 
 _MATROSKA_HEADER, _MATROSKA_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 _GIF_TRAILER = b"\x00;"

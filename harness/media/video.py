@@ -13,8 +13,6 @@ from av.container import InputContainer
 from av.format import Flags
 from av.stream import Disposition
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.pixels import Pixels
 from uvcg.harness.media.aperture import Rectangle, read_aperture
 from uvcg.harness.media.colour import Converter, assumed_matrix, is_hdr, is_untagged
 from uvcg.harness.media.container import damaged, open_container, reporting_damage
@@ -23,6 +21,8 @@ from uvcg.harness.media.source import Clip
 from uvcg.harness.media.timing import DEFAULT_RATE, Span, Timing, mend_clock
 from uvcg.harness.media.truncation import check_whole
 from uvcg.harness.media.view import View
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.pixels import Pixels
 
 _PICTURES = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
 _INDEXED_FORMATS = ("mov", "matroska")

@@ -8,8 +8,8 @@ import numpy as np
 from av import VideoFrame
 from PIL import Image, ImageOps
 
-from uvcg.harness.basics.pixels import Pixels
 from uvcg.harness.media.aperture import Rectangle
+from uvcg.harness.util.pixels import Pixels
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,6 @@ import av
 import numpy as np
 from PIL import Image
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.pixels import Pixels
 from uvcg.harness.media.movie import Movie
 from uvcg.harness.media.output import (
     MOVIE_KINDS,
@@ -22,6 +20,8 @@ from uvcg.harness.media.output import (
     unwritable,
 )
 from uvcg.harness.media.source import Clip
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.pixels import Pixels
 
 __all__ = ["Writer", "check_output", "is_lossless", "open_writer", "write_clip"]
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor
 
-from uvcg.harness.basics.frames import pad_to_multiple
 from uvcg.harness.models import wan
 from uvcg.harness.models.device import device
 from uvcg.harness.models.normalisation import Normalisation
 from uvcg.harness.models.resident import resident
 from uvcg.harness.models.vae import Strides, encoder_fingerprint, load_vae
+from uvcg.harness.util.frames import pad_to_multiple
 
 
 class Autoencoder:

@@ -16,9 +16,9 @@ from huggingface_hub import HfApi, snapshot_download
 from huggingface_hub.errors import HFValidationError, LocalEntryNotFoundError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
-from uvcg.harness.basics.digests import file_digest
-from uvcg.harness.basics.errors import InputError, suggest
-from uvcg.harness.basics.terms import ModelInfo
+from uvcg.harness.util.errors import InputError, suggest
+from uvcg.harness.util.files import file_digest
+from uvcg.harness.util.terms import ModelInfo
 
 ALIASES = {
     "sd-1.4": "CompVis/stable-diffusion-v1-4",

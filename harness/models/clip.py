@@ -7,11 +7,11 @@ from PIL.Image import Image
 from safetensors import SafetensorError
 from torch import Tensor
 
-from uvcg.harness.basics.errors import InputError
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.device import device
 from uvcg.harness.models.embeddings import embed_frames
 from uvcg.harness.models.resident import resident
+from uvcg.harness.util.errors import InputError
 
 DEFAULT_CLIP = "timm/vit_base_patch32_clip_224.openai"
 """OpenAI's ViT-B/32, in the repository where open_clip itself looks for it."""

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.wording import counted
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.wording import counted
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 _SLURM_GPU_VARIABLES = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")

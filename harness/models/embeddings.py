@@ -9,8 +9,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.frames import to_pixels
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.frames import to_pixels
 
 _BATCH_FRAMES = 16
 

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uvcg.harness.basics.errors import ContractError
-from uvcg.harness.basics.frames import pad_to_multiple
-from uvcg.harness.basics.tally import GRADIENT_EVALUATIONS, tally
 from uvcg.harness.models import wan
 from uvcg.harness.models.arrangement import Arrangement
 from uvcg.harness.models.device import gradient_dtype
 from uvcg.harness.models.resident import resident
 from uvcg.harness.models.vae import Strides, read_vae
+from uvcg.harness.util.errors import ContractError
+from uvcg.harness.util.frames import pad_to_multiple
+from uvcg.harness.util.tally import GRADIENT_EVALUATIONS, tally
 
 LatentLoss = Callable[[Tensor, slice], Tensor]
 """Maps some latent frames, and the slice of all the latent frames that they are, to a scalar."""

@@ -10,10 +10,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from uvcg.harness.basics.errors import InputError
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.device import device
 from uvcg.harness.models.resident import resident
+from uvcg.harness.util.errors import InputError
 
 Backbone = Literal["alex", "vgg"]
 

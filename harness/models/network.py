@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
-from uvcg.harness.basics.errors import InputError
+from uvcg.harness.util.errors import InputError
 
 
 def read_network(kind: Any, folder: Path, dtype: torch.dtype = torch.float32) -> Any:

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from uvcg.harness.basics.errors import InputError
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
 from uvcg.harness.models.device import device, gradient_dtype
 from uvcg.harness.models.network import read_network
 from uvcg.harness.models.resident import resident
+from uvcg.harness.util.errors import InputError
 
 NETWORKS = ("text_encoder", "transformer", "vae")
 

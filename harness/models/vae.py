@@ -9,12 +9,12 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from uvcg.harness.basics.errors import InputError
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
 from uvcg.harness.models.device import device
 from uvcg.harness.models.network import read_network
 from uvcg.harness.models.resident import resident
 from uvcg.harness.models.winograd import use_winograd
+from uvcg.harness.util.errors import InputError
 
 DEFAULT_VAE = "sd-vae"
 _WAN = "AutoencoderKLWan"

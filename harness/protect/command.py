@@ -10,11 +10,6 @@ from typing import TextIO
 from pydantic import TypeAdapter
 from rich.console import Console
 
-from uvcg.harness.basics.digests import digest, file_digest, folder_digest
-from uvcg.harness.basics.progress import ProgressBar, clock
-from uvcg.harness.basics.wording import counted, plain
-from uvcg.harness.engine.journal import Journal
-from uvcg.harness.engine.protection import ProtectorRun
 from uvcg.harness.media.clip import Clip, open_clip
 from uvcg.harness.media.output import remove_partial
 from uvcg.harness.media.write import check_output, check_timing_and_sound, is_lossless
@@ -26,7 +21,12 @@ from uvcg.harness.protect.inputs import Inputs
 from uvcg.harness.protect.target import pick_target
 from uvcg.harness.protect.task import Request, Task
 from uvcg.harness.protect.unfinished import Notes, Unfinished
+from uvcg.harness.run.journal import Journal
+from uvcg.harness.run.protection import ProtectorRun
 from uvcg.harness.store import cache
+from uvcg.harness.util.files import digest, file_digest, folder_digest
+from uvcg.harness.util.progress import ProgressBar, clock
+from uvcg.harness.util.wording import counted, plain
 
 _PLANNED_SHARE = 0.85
 """Of the time limit. The rest is for the estimate's error."""

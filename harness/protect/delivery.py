@@ -8,18 +8,18 @@ from pathlib import Path
 
 from rich.console import Console
 
-from uvcg.harness.basics.pixels import Pixels
-from uvcg.harness.basics.progress import ProgressBar
-from uvcg.harness.basics.wording import counted, plain
-from uvcg.harness.engine.journal import Journal
-from uvcg.harness.engine.protection import ProtectorRun, protected_windows
 from uvcg.harness.media.write import open_writer
 from uvcg.harness.models.checkpoint import public_name
 from uvcg.harness.protect.estimate import Estimate
 from uvcg.harness.protect.measure import Remaining, measure
 from uvcg.harness.protect.target import spooled
 from uvcg.harness.protect.view import enlarge_protection, shrink
+from uvcg.harness.run.journal import Journal
+from uvcg.harness.run.protection import ProtectorRun, protected_windows
 from uvcg.harness.store.records import Cost
+from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.progress import ProgressBar
+from uvcg.harness.util.wording import counted, plain
 
 
 @dataclass(frozen=True)

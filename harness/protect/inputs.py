@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from uvcg.harness.basics.errors import InputError
 from uvcg.harness.media.clip import Clip, open_clip
 from uvcg.harness.media.images import (
     HEIF_SUFFIXES,
@@ -15,6 +14,7 @@ from uvcg.harness.media.images import (
     is_still,
 )
 from uvcg.harness.media.output import output_kind
+from uvcg.harness.util.errors import InputError
 
 _PHOTO_SUFFIXES = JPEG_SUFFIXES | HEIF_SUFFIXES
 _CAMERA_PREFIXES = ("DJI_", "DSC", "GOPR", "IMG-", "IMG_", "PXL_", "_DSC", "_MG_")

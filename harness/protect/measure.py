@@ -11,11 +11,7 @@ from typing import Literal, get_args, get_origin
 import numpy as np
 
 from uvcg.harness import registry
-from uvcg.harness.basics.errors import IncompatibleError
-from uvcg.harness.basics.pixels import Pixels
 from uvcg.harness.contracts import Protector
-from uvcg.harness.engine.protection import ProtectorRun, protected_windows
-from uvcg.harness.engine.scoring import score
 from uvcg.harness.media.clip import open_clip
 from uvcg.harness.media.codec import recompress_jpeg, transcode
 from uvcg.harness.media.output import H264_KINDS, STILL_KINDS, output_kind
@@ -23,6 +19,10 @@ from uvcg.harness.media.write import DEFAULT_CRF, JPEG_QUALITY, JPEG_SUBSAMPLING
 from uvcg.harness.protect.sampling import Sampling, mosaic
 from uvcg.harness.protect.task import Task
 from uvcg.harness.protect.view import enlarge_protection, resize, shrink, view_shape
+from uvcg.harness.run.protection import ProtectorRun, protected_windows
+from uvcg.harness.run.scoring import score
+from uvcg.harness.util.errors import IncompatibleError
+from uvcg.harness.util.pixels import Pixels
 
 UPLOAD_SCALE, UPLOAD_CRF, UPLOAD_QUALITY = 0.75, 23, 75
 TRIAL_SIDE = 64

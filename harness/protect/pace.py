@@ -10,16 +10,16 @@ import numpy as np
 import torch
 
 from uvcg.harness import registry
-from uvcg.harness.basics.pixels import Pixels
 from uvcg.harness.contracts import Protector
-from uvcg.harness.engine.protection import ProtectorRun, protected_windows, warm_up
-from uvcg.harness.engine.scoring import score
 from uvcg.harness.media.write import trial_writer
 from uvcg.harness.models.device import device
 from uvcg.harness.models.encoder import load_encoder
 from uvcg.harness.protect.measure import erasure_metric
 from uvcg.harness.protect.task import Task
 from uvcg.harness.protect.view import enlarge_protection, shrink
+from uvcg.harness.run.protection import ProtectorRun, protected_windows, warm_up
+from uvcg.harness.run.scoring import score
+from uvcg.harness.util.pixels import Pixels
 
 _FIRST_SIDE = 96
 _REHEARSED_STEPS = 5

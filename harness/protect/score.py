@@ -12,18 +12,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from uvcg.harness.basics.errors import IncompatibleError, InputError
-from uvcg.harness.basics.pixels import Pixels
-from uvcg.harness.basics.wording import describe_shape
 from uvcg.harness.contracts import Metric
-from uvcg.harness.engine.scoring import score
 from uvcg.harness.media.clip import open_clip
 from uvcg.harness.media.source import fit
 from uvcg.harness.models.vae import DEFAULT_VAE, vae_checkpoint
-from uvcg.harness.plan.choice import Choice
-from uvcg.harness.plan.methods import MethodSpec
-from uvcg.harness.plan.preconditions import check_metric, missing_needs
-from uvcg.harness.plan.schema import check_cut
+from uvcg.harness.run.scoring import score
+from uvcg.harness.suite.choice import Choice
+from uvcg.harness.suite.methods import MethodSpec
+from uvcg.harness.suite.preconditions import check_metric, missing_needs
+from uvcg.harness.suite.schema import check_cut
+from uvcg.harness.util.errors import IncompatibleError, InputError
+from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.wording import describe_shape
 
 Source = str | Path | ArrayLike
 """A video, an image, a folder of frames, or an array of frames."""

@@ -9,10 +9,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from uvcg.harness.basics.pixels import Pixels
-from uvcg.harness.data.builtin import bundled_footage
 from uvcg.harness.media.clip import Clip, read_clip
 from uvcg.harness.media.source import fit
+from uvcg.harness.suite.builtin import bundled_footage
+from uvcg.harness.util.pixels import Pixels
 
 _THUMBNAIL = 32
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from uvcg.harness.basics.files import data_folder, write_atomically
+from uvcg.harness.util.files import data_folder, write_atomically
 
 
 def unfinished_folder() -> Path:

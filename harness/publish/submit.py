@@ -6,11 +6,6 @@ from pathlib import Path
 import numpy as np
 from pydantic import ValidationError
 
-from uvcg.harness.basics.digests import pixel_digest
-from uvcg.harness.basics.errors import InputError, suggest
-from uvcg.harness.basics.terms import CONTROL_ROLES
-from uvcg.harness.basics.wording import describe_shape
-from uvcg.harness.plan.parameters import method_label
 from uvcg.harness.publish.agreement import name_trial
 from uvcg.harness.store import previews
 from uvcg.harness.store.entries import (
@@ -23,6 +18,11 @@ from uvcg.harness.store.entries import (
 )
 from uvcg.harness.store.load import Results, load_results
 from uvcg.harness.store.records import Record
+from uvcg.harness.suite.parameters import method_label
+from uvcg.harness.util.errors import InputError, suggest
+from uvcg.harness.util.pixels import pixel_digest
+from uvcg.harness.util.terms import CONTROL_ROLES
+from uvcg.harness.util.wording import describe_shape
 
 
 def submit(folder: Path, output: Path, protector: str | None = None) -> Entry:

@@ -10,19 +10,19 @@ from tempfile import TemporaryDirectory
 from rich.console import Console
 
 from uvcg.harness import registry
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.wording import counted, plain
-from uvcg.harness.data.builtin import builtin_suites
 from uvcg.harness.models.checkpoint import ALIASES
-from uvcg.harness.plan.cells import Cell, plan_cells
-from uvcg.harness.plan.load import load_suite
-from uvcg.harness.plan.published import Published, announce, cells_of
-from uvcg.harness.plan.rebuild import rebuild_cell
 from uvcg.harness.publish.agreement import disagreements, name_trial
-from uvcg.harness.schedule.sweep import execute
+from uvcg.harness.run.sweep import execute
 from uvcg.harness.store.folder import ResultFolder
 from uvcg.harness.store.load import read_model
 from uvcg.harness.store.records import Record
+from uvcg.harness.suite.builtin import builtin_suites
+from uvcg.harness.suite.cells import Cell, plan_cells
+from uvcg.harness.suite.load import load_suite
+from uvcg.harness.suite.published import Published, announce, cells_of
+from uvcg.harness.suite.rebuild import rebuild_cell
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.wording import counted, plain
 
 # On another copy of the footage, the same perturbation is not quite the same test.
 _RECOMPRESSION_SLACK = 5

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from uvcg.harness.basics.paper import PAPER_FRAMES, PAPER_MEMORY_BYTES, PAPER_SECONDS, PAPER_SIZE
-from uvcg.harness.basics.wording import GIGABYTE, describe_shape
 from uvcg.harness.report.analysis.names import grouped, name_hardware, protector_of
 from uvcg.harness.report.tables import Column, Field, Table, label, number
 from uvcg.harness.store.load import SavedRun
 from uvcg.harness.store.records import Cost, Record, Verdict
+from uvcg.harness.util.terms import PAPER_FRAMES, PAPER_MEMORY_BYTES, PAPER_SECONDS, PAPER_SIZE
+from uvcg.harness.util.wording import GIGABYTE, describe_shape
 
 PAPER_BUDGET = (
     f"The paper's {PAPER_SECONDS:,} s and {PAPER_MEMORY_BYTES / GIGABYTE:g} GB are for "

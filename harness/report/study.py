@@ -9,10 +9,6 @@ from typing import Annotated
 
 import pydantic
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.files import write_atomically
-from uvcg.harness.basics.terms import Stored
-from uvcg.harness.basics.wording import counted
 from uvcg.harness.report.analysis.names import (
     Variant,
     grouped,
@@ -27,6 +23,10 @@ from uvcg.harness.report.tables import BLANK, Column, Field, Table, label
 from uvcg.harness.store.load import Results, read_model
 from uvcg.harness.store.previews import frame_count
 from uvcg.harness.store.records import Record
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.files import write_atomically
+from uvcg.harness.util.terms import Stored
+from uvcg.harness.util.wording import counted
 
 UNPROTECTED = "No protection"
 CRITERIA = ("alignment", "naturalness", "consistency")

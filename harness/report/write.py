@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from uvcg.harness.basics.files import write_atomically
 from uvcg.harness.report.analysis.leaderboard import build_leaderboard
 from uvcg.harness.report.render.document import Document
 from uvcg.harness.report.render.drawing import draw_plots
@@ -16,6 +15,7 @@ from uvcg.harness.report.render.page import data_url, index_page
 from uvcg.harness.report.render.plots import KINDS, Plot, plan_plots
 from uvcg.harness.store.load import Results
 from uvcg.harness.store.ownership import REPORT_NAMES, holds_our_output, refuse_foreign
+from uvcg.harness.util.files import write_atomically
 
 
 def write_reports(results: Results, out: Path, against: str | None = None) -> None:

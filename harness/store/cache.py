@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
-from uvcg.harness.basics.files import cache_folder, write_atomically
-from uvcg.harness.basics.pixels import Pixels
+from uvcg.harness.util.files import cache_folder, write_atomically
+from uvcg.harness.util.pixels import Pixels
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -19,12 +19,12 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field, FiniteFloat, ValidationError, model_validator
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.files import write_atomically
-from uvcg.harness.basics.pixels import Pixels
-from uvcg.harness.basics.terms import Stored
-from uvcg.harness.basics.wording import plain
 from uvcg.harness.store.records import ClipInfo, Cost, EncoderInfo, Environment, MethodInfo, Score
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.files import write_atomically
+from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.terms import Stored
+from uvcg.harness.util.wording import plain
 
 Differences = NDArray[np.int8]
 """The protected frames less the clean ones, in levels, shaped (T, H, W, 3)."""

@@ -12,11 +12,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.files import write_atomically
-from uvcg.harness.basics.progress import seconds_left
 from uvcg.harness.store.ownership import REPORT_NAMES, refuse_foreign
 from uvcg.harness.store.records import Manifest, Record
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.files import write_atomically
+from uvcg.harness.util.progress import seconds_left
 
 
 @dataclass(frozen=True)

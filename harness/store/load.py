@@ -13,11 +13,11 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.wording import plain
 from uvcg.harness.store.identity import cell_of
 from uvcg.harness.store.previews import PREVIEW_NAME
 from uvcg.harness.store.records import FORMAT, Manifest, Record, Role
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.wording import plain
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from uvcg.harness.basics.terms import CONTROL_ROLES
+from uvcg.harness.util.terms import CONTROL_ROLES
 
 # Format 1 stored no roles: its reports knew these methods by name.
 _PROTECTOR_ROLES = {

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from uvcg.harness.basics.errors import InputError
 from uvcg.harness.store.load import read_model
 from uvcg.harness.store.records import Manifest
+from uvcg.harness.util.errors import InputError
 
 REPORT_NAMES = (
     "index.html",

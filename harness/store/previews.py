@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from uvcg.harness.basics.files import write_atomically
 from uvcg.harness.store.records import Record, Role
+from uvcg.harness.util.files import write_atomically
 
 MAX_FRAMES = 32
 MAX_SIDE = 256

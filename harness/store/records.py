@@ -8,7 +8,8 @@ from typing import Annotated, Any, Final, Literal
 
 from pydantic import BeforeValidator, JsonValue, NonNegativeInt, model_validator
 
-from uvcg.harness.basics.terms import (
+from uvcg.harness.store.migrations import upgrade_record
+from uvcg.harness.util.terms import (
     CountermeasureRole,
     Direction,
     MetricRole,
@@ -18,7 +19,6 @@ from uvcg.harness.basics.terms import (
     Scope,
     Stored,
 )
-from uvcg.harness.store.migrations import upgrade_record
 
 FORMAT: Final = 2
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from uvcg.harness.basics.digests import digest
-from uvcg.harness.basics.imports import project_files
+from uvcg.harness.util.files import digest
+from uvcg.harness.util.imports import project_files
 
 SEEDING_VERSION = 1
 """Raise it when a seed leads to other random numbers. It enters every key."""

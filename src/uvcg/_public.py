@@ -1,10 +1,6 @@
 """Every name that users import from `uvcg`."""
 
 from uvcg.harness.api import run
-from uvcg.harness.basics.errors import ContractError, IncompatibleError, InputError
-from uvcg.harness.basics.parameters import LocalPath, ModelName
-from uvcg.harness.basics.tally import GRADIENT_EVALUATIONS, tally
-from uvcg.harness.basics.terms import Prompt
 from uvcg.harness.contracts import (
     Countermeasure,
     Editor,
@@ -15,7 +11,6 @@ from uvcg.harness.contracts import (
     StreamingMetric,
     Window,
 )
-from uvcg.harness.engine.conformance import check_method, check_protector
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.encoder import Encoder, load_encoder
 from uvcg.harness.models.resident import resident
@@ -24,8 +19,13 @@ from uvcg.harness.protect.file import protect_file as protect
 from uvcg.harness.protect.file import protect_files as protect_many
 from uvcg.harness.protect.score import score_files as score
 from uvcg.harness.report.analysis.leaderboard import rows as table
+from uvcg.harness.run.conformance import check_method, check_protector
 from uvcg.harness.store.load import Results, load_results
 from uvcg.harness.store.records import Record
+from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError
+from uvcg.harness.util.parameters import LocalPath, ModelName
+from uvcg.harness.util.tally import GRADIENT_EVALUATIONS, tally
+from uvcg.harness.util.terms import Prompt
 from uvcg.protectors.base import EncoderProtector, TargetedProtector
 
 __all__ = [

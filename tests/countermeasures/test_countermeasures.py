@@ -7,10 +7,10 @@ from support.clips import pan
 from uvcg.editors.countermeasures import impress
 from uvcg.editors.countermeasures.adverse_cleaner import guided_filter
 from uvcg.harness import registry
-from uvcg.harness.basics.errors import IncompatibleError, InputError
-from uvcg.harness.basics.frames import to_frames, to_pixels
 from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.device import device
+from uvcg.harness.util.errors import IncompatibleError, InputError
+from uvcg.harness.util.frames import to_frames, to_pixels
 
 NAMES = registry.names("countermeasure")
 

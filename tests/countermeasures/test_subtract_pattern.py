@@ -3,7 +3,7 @@ import torch
 
 from support.clips import pan
 from uvcg.editors.countermeasures.subtract_pattern import SubtractPattern
-from uvcg.harness.basics.frames import to_frames
+from uvcg.harness.util.frames import to_frames
 
 MOVING = to_frames(pan("coffee", 8, 64, 64))
 STILL = MOVING[:1].repeat(4, 1, 1, 1)

@@ -2,7 +2,7 @@ import pytest
 
 from support.clips import pan
 from support.pipelines import save_tiny_pipeline
-from uvcg.harness.basics.frames import to_frames
+from uvcg.harness.util.frames import to_frames
 
 
 @pytest.fixture(autouse=True)

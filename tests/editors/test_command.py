@@ -6,9 +6,9 @@ import psutil
 import pytest
 import torch
 
-from uvcg.harness.basics.errors import ContractError, InputError
-from uvcg.harness.basics.terms import Prompt
 from uvcg.harness.registry import create
+from uvcg.harness.util.errors import ContractError, InputError
+from uvcg.harness.util.terms import Prompt
 
 HEADER = """import json, pathlib, shutil, subprocess, sys, time
 source, output = map(pathlib.Path, sys.argv[1:3])

@@ -5,11 +5,11 @@ import torch
 
 from support.pipelines import assert_near, stock_pipeline
 from uvcg.editors.sdedit import SDEdit
-from uvcg.harness.basics.terms import Prompt
 from uvcg.harness.models.diffusion.ddim import descent
 from uvcg.harness.models.diffusion.denoiser import load_denoiser
 from uvcg.harness.models.diffusion.latents import seeded
 from uvcg.harness.models.diffusion.pipeline import scheduler_config
+from uvcg.harness.util.terms import Prompt
 
 LATENTS, PREDICTION, NOISE = torch.randn(3, 2, 4, 3, 3, generator=seeded(0))
 each_prediction = pytest.mark.parametrize("shape", ["sd1", "velocity"])

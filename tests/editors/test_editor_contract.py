@@ -11,12 +11,12 @@ from safetensors.torch import load_file, save_file
 from support.clips import pan
 from support.pipelines import assert_far
 from uvcg.editors.diffusion import base
-from uvcg.harness.basics.errors import ContractError, IncompatibleError, InputError
-from uvcg.harness.basics.frames import to_frames, to_pixels
-from uvcg.harness.basics.terms import Prompt
 from uvcg.harness.models.diffusion.denoiser import Denoiser
 from uvcg.harness.models.diffusion.pipeline import pipeline_checkpoint
 from uvcg.harness.registry import create, find, names
+from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError
+from uvcg.harness.util.frames import to_frames, to_pixels
+from uvcg.harness.util.terms import Prompt
 
 QUICK = {
     "sdedit": {"strength": 1.0},

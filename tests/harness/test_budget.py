@@ -1,8 +1,8 @@
 import pytest
 
-from uvcg.harness.basics.paper import PAPER_MEMORY_BYTES, PAPER_SECONDS
-from uvcg.harness.plan.cells import plan_cells
-from uvcg.harness.plan.load import load_suite
+from uvcg.harness.suite.cells import plan_cells
+from uvcg.harness.suite.load import load_suite
+from uvcg.harness.util.terms import PAPER_MEMORY_BYTES, PAPER_SECONDS
 
 
 def test_the_suite_is_the_papers_workload(tiny_vae):
@@ -27,9 +27,7 @@ def test_a_cpu_judges_memory_and_only_projects_time(workspace, tiny_vae, monkeyp
 
 @pytest.mark.parametrize(("seconds", "status"), [(1e-6, 1), (1e6, 0)])
 def test_the_whole_workload_is_judged_on_time(workspace, monkeypatch, seconds, status):
-    monkeypatch.setattr(
-        "uvcg.harness.schedule.sweep.plan_cells", lambda suite, *_: plan_cells(suite)
-    )
+    monkeypatch.setattr("uvcg.harness.run.sweep.plan_cells", lambda suite, *_: plan_cells(suite))
     assert workspace.run(f"budget={{seconds={seconds}, memory_bytes=100_000_000_000}}") == status
     assert {record.verdict.within_time for record in workspace.records()} == {not status}
 

@@ -10,11 +10,11 @@ import uvcg
 from support.clips import pan
 from support.plugins import Drift, Motion
 from uvcg.harness.contracts import StreamingMetric
-from uvcg.harness.engine.journal import Journal
-from uvcg.harness.engine.protection import ProtectorRun, protected_windows, warm_up
-from uvcg.harness.engine.scoring import score
 from uvcg.harness.media.clip import read_clip
 from uvcg.harness.media.write import write_clip
+from uvcg.harness.run.journal import Journal
+from uvcg.harness.run.protection import ProtectorRun, protected_windows, warm_up
+from uvcg.harness.run.scoring import score
 from uvcg.harness.store import cache
 
 

@@ -15,11 +15,11 @@ import torch
 from support.clips import pan
 from support.processes import die_at_file_operation, wait_for
 from support.workspace import UVCG
-from uvcg.harness.engine.isolation import PRELOADED
 from uvcg.harness.media.clip import read_clip
 from uvcg.harness.media.write import write_clip
-from uvcg.harness.schedule.cluster import Slurm
-from uvcg.harness.schedule.workers import divide_machine
+from uvcg.harness.run.cluster import Slurm
+from uvcg.harness.run.isolation import PRELOADED
+from uvcg.harness.run.workers import divide_machine
 from uvcg.harness.store.folder import ResultFolder
 
 
@@ -158,7 +158,7 @@ def test_slurm_survives_a_cancelled_job_and_matches_one_process(workspace, monke
 
 
 def test_workers_that_cannot_start_fail_their_cells_and_end(workspace, monkeypatch):
-    monkeypatch.setattr("uvcg.harness.engine.isolation.device", lambda: torch.device("cuda"))
+    monkeypatch.setattr("uvcg.harness.run.isolation.device", lambda: torch.device("cuda"))
     resource_tracker.ensure_running()  # It is to outlive this test.
     monkeypatch.setenv("PYTHONIOENCODING", "absent")
     assert workspace.run('only=["one"]', options=["--workers", 1]) == 1
@@ -185,7 +185,7 @@ def test_a_slurm_job_that_cannot_use_its_gpu_stops_with_the_remedy(workspace):
 
 
 def test_each_gpu_gets_a_worker_of_its_own(monkeypatch):
-    monkeypatch.setattr("uvcg.harness.schedule.workers.device", lambda: torch.device("cuda"))
+    monkeypatch.setattr("uvcg.harness.run.workers.device", lambda: torch.device("cuda"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     assert [(each.gpu, each.is_shared) for each in divide_machine(2)] == [
         ("3", False),

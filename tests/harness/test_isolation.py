@@ -16,9 +16,9 @@ import uvcg
 from support.processes import wait_for
 from support.workspace import UVCG
 from uvcg.harness.api import opened
-from uvcg.harness.plan.load import load_suite
-from uvcg.harness.schedule.sweep import execute, plan_here, time_afresh
+from uvcg.harness.run.sweep import execute, plan_here, time_afresh
 from uvcg.harness.store import cache
+from uvcg.harness.suite.load import load_suite
 
 pytestmark = pytest.mark.usefixtures("isolated")
 

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from support.workspace import SUITE
 from uvcg.harness import registry
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.data.builtin import builtin_suites
-from uvcg.harness.plan.cells import plan_cells
-from uvcg.harness.plan.checks import checked
-from uvcg.harness.plan.load import load_suite, parse_settings
-from uvcg.harness.plan.outline import outline
+from uvcg.harness.suite.builtin import builtin_suites
+from uvcg.harness.suite.cells import plan_cells
+from uvcg.harness.suite.checks import checked
+from uvcg.harness.suite.load import load_suite, parse_settings
+from uvcg.harness.suite.outline import outline
+from uvcg.harness.util.errors import InputError
 
 seeded = settings(
     max_examples=60,

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from support.vae import build_tiny_vae
-from uvcg.harness.plan import choice as choices
-from uvcg.harness.plan.choice import Choice
-from uvcg.harness.plan.methods import MethodSpec
 from uvcg.harness.store import environment, sources
+from uvcg.harness.suite import choice as choices
+from uvcg.harness.suite.choice import Choice
+from uvcg.harness.suite.methods import MethodSpec
 from uvcg.protectors.base import EncoderProtector
 
 PLUGIN = """\

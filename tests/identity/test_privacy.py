@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from uvcg.harness.basics.privacy import public_value, without_folders
+from uvcg.harness.util.wording import public_value, without_folders
 
 
 @pytest.mark.parametrize(

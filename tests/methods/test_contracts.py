@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from uvcg.harness import registry
-from uvcg.harness.basics.errors import ContractError
-from uvcg.harness.basics.frames import to_pixels
-from uvcg.harness.basics.static import REQUIRED
 from uvcg.harness.contracts import Countermeasure, Editor, Metric, StreamingMetric
-from uvcg.harness.engine.conformance import check_method
 from uvcg.harness.media.write import write_clip
+from uvcg.harness.run.conformance import check_method
+from uvcg.harness.util.errors import ContractError
+from uvcg.harness.util.frames import to_pixels
+from uvcg.harness.util.static import REQUIRED
 
 
 def test_it_keeps_the_contract_of_its_kind(small_method):

@@ -17,15 +17,15 @@ import torch
 
 from support.clips import pan
 from uvcg.harness import registry
-from uvcg.harness.basics.frames import to_frames, to_pixels
-from uvcg.harness.basics.terms import Prompt
 from uvcg.harness.contracts import Countermeasure, Editor, Protector, Sample
-from uvcg.harness.engine.protection import ProtectorRun, protected_windows
-from uvcg.harness.engine.seeding import seeded
 from uvcg.harness.models.vae import DEFAULT_VAE
-from uvcg.harness.plan.declarations import names_declared
+from uvcg.harness.run.protection import ProtectorRun, protected_windows
+from uvcg.harness.run.seeding import seeded
 from uvcg.harness.store.environment import versions_of
 from uvcg.harness.store.sources import SEEDING_VERSION, declared_version
+from uvcg.harness.suite.declarations import names_declared
+from uvcg.harness.util.frames import to_frames, to_pixels
+from uvcg.harness.util.terms import Prompt
 
 OUTPUTS = Path(__file__).with_name("outputs.json")
 SAMPLED = 128

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from uvcg.harness import registry
-from uvcg.harness.basics.errors import InputError
 from uvcg.harness.contracts import Sample, StreamingMetric
+from uvcg.harness.util.errors import InputError
 
 NAMES = registry.names("metric")
 CLASSES = {name: registry.find("metric", name) for name in NAMES}

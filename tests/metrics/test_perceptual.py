@@ -6,12 +6,12 @@ import pytest
 import torch
 from PIL import Image
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.frames import to_frames
 from uvcg.harness.contracts import Sample
 from uvcg.harness.models.checkpoint import override_variable
 from uvcg.harness.models.lpips import ALEXNET, VGG, load_lpips
 from uvcg.harness.models.resident import release_models
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.frames import to_frames
 from uvcg.metrics.perceptual import LpipsAlex, LpipsVgg
 
 

@@ -5,9 +5,9 @@ from typing import get_args
 
 import pytest
 
-from uvcg.harness.data.builtin import builtin_suites
-from uvcg.harness.plan.checks import checked
-from uvcg.harness.plan.load import load_suite
+from uvcg.harness.suite.builtin import builtin_suites
+from uvcg.harness.suite.checks import checked
+from uvcg.harness.suite.load import load_suite
 from uvcg.protectors.pattern import Shape
 
 UNRANKED = {"budget", "gate"}

@@ -7,9 +7,9 @@ from statistics import fmean
 import imageio_ffmpeg
 import pytest
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.frames import to_pixels
 from uvcg.harness.contracts import Sample
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.frames import to_pixels
 from uvcg.metrics import vmaf
 from uvcg.metrics.vmaf import Vmaf, vmaf_of_files
 

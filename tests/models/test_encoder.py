@@ -3,13 +3,13 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from support.vae import build_tiny_vae
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.frames import pad_to_multiple
-from uvcg.harness.basics.tally import counting
 from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.encoder import load_encoder
 from uvcg.harness.models.vae import encoder_fingerprint, read_vae, vae_checkpoint
 from uvcg.harness.models.winograd import WinogradConv
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.frames import pad_to_multiple
+from uvcg.harness.util.tally import counting
 
 
 @pytest.mark.parametrize("shape", [(1, 8, 8), (3, 5, 7), (1, 1, 1), (1, 44, 50), (9, 16, 16)])

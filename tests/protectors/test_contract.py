@@ -12,12 +12,12 @@ from support.pipelines import save_tiny_pipeline
 from support.plugins import Faulty
 from support.protect import run_protector
 from uvcg.harness import registry
-from uvcg.harness.basics.errors import ContractError
-from uvcg.harness.basics.frames import to_frames, to_pixels
 from uvcg.harness.contracts import Protector, Window
-from uvcg.harness.engine.conformance import check_protector
-from uvcg.harness.engine.protection import check_budget
 from uvcg.harness.media.write import write_clip
+from uvcg.harness.run.conformance import check_protector
+from uvcg.harness.run.protection import check_budget
+from uvcg.harness.util.errors import ContractError
+from uvcg.harness.util.frames import to_frames, to_pixels
 
 
 def small_parameters(name, tiny_vae, folder):

@@ -3,8 +3,8 @@ import torch
 
 from support.clips import pan
 from support.protect import run_protector
-from uvcg.harness.basics.frames import to_frames
 from uvcg.harness.models.autoencoder import load_autoencoder
+from uvcg.harness.util.frames import to_frames
 
 CLIP = pan(frames=3)
 

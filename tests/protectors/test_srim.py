@@ -3,8 +3,8 @@ import pytest
 from support.clips import pan
 from support.protect import run_protector
 from uvcg.harness import registry
-from uvcg.harness.basics.frames import to_frames
 from uvcg.harness.contracts import Sample
+from uvcg.harness.util.frames import to_frames
 from uvcg.protectors.srim import SRIM
 
 CLIP = pan(frames=1, height=48, width=48)

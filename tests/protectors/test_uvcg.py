@@ -7,10 +7,10 @@ import torch
 from support.clips import pan
 from support.protect import run_protector
 from uvcg.harness import registry
-from uvcg.harness.basics.frames import to_frames, to_pixels
-from uvcg.harness.engine.seeding import seeded
 from uvcg.harness.media.codec import transcode
 from uvcg.harness.models.vae import read_vae
+from uvcg.harness.run.seeding import seeded
+from uvcg.harness.util.frames import to_frames, to_pixels
 
 CLIP, TARGET = pan("astronaut", 3), pan("coffee", 2)
 EPSILON, STEP = 15 / 255, 2 / 255

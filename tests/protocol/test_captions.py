@@ -6,9 +6,9 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from support.clips import pan
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.data import captions
-from uvcg.harness.data.captions import caption
+from uvcg.harness.suite import captions
+from uvcg.harness.suite.captions import caption
+from uvcg.harness.util.errors import InputError
 
 
 @pytest.fixture(scope="module")

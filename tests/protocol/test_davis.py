@@ -9,10 +9,10 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.files import data_folder
 from uvcg.harness.cli.data import davis as command
-from uvcg.harness.data import davis
+from uvcg.harness.suite import davis
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.files import data_folder
 
 FRAMES = {
     f"DAVIS/JPEGImages/480p/{name}/{index:05}.jpg": f"{name} {index}".encode()

@@ -13,7 +13,7 @@ from uvcg.harness import registry
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.models.checkpoint import override_variable
 from uvcg.harness.models.clip import DEFAULT_CLIP
-from uvcg.harness.plan.load import load_suite
+from uvcg.harness.suite.load import load_suite
 
 SHARED_ENCODERS = {
     "sd-vae": set(),

@@ -12,7 +12,7 @@ from uvcg.harness.media.write import write_clip
 from uvcg.harness.models.checkpoint import override_variable
 from uvcg.harness.models.clip import DEFAULT_CLIP
 from uvcg.harness.models.lpips import VGG
-from uvcg.harness.plan.load import load_suite
+from uvcg.harness.suite.load import load_suite
 
 SHAPES = {"sd-1.4": "sd1", "sd-1.5": "sd1", "sd-2.1": "sd2", "instruct-pix2pix": "pix2pix"}
 

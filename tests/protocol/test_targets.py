@@ -3,9 +3,9 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.data.targets import choose_target
 from uvcg.harness.media.clip import read_clip
+from uvcg.harness.suite.targets import choose_target
+from uvcg.harness.util.errors import InputError
 
 
 def plain(**levels):

@@ -8,13 +8,13 @@ import typer
 from support import records
 from support.records import GPU, method, metric, write_folder, write_saved_run
 from support.workspace import REPOSITORY
-from uvcg.harness.basics.errors import InputError
 from uvcg.harness.cli.comparing import compare
 from uvcg.harness.report.compare import judging
 from uvcg.harness.report.compare.findings import Comparison
 from uvcg.harness.report.compare.tolerances import Tolerances
 from uvcg.harness.store.load import load_results
 from uvcg.harness.store.records import EncoderInfo, Verdict
+from uvcg.harness.util.errors import InputError
 
 GB, MB = 10**9, 10**6
 

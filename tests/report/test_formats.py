@@ -14,13 +14,13 @@ from rich.console import Console
 
 from support.records import GPU, make_cost, make_record, method, write_folder, write_saved_run
 from support.reports import document
-from uvcg.harness.basics.errors import InputError
 from uvcg.harness.cli.reporting import report
 from uvcg.harness.report.analysis.leaderboard import rows
 from uvcg.harness.report.render import latex, markdown
 from uvcg.harness.report.render.terminal import print_leaderboard
 from uvcg.harness.report.write import write_reports
 from uvcg.harness.store.load import Results, load_results
+from uvcg.harness.util.errors import InputError
 
 AWKWARD = r"=$\x{$ <b>|[/red]&%"
 

@@ -2,11 +2,11 @@ import pytest
 
 from support.records import make_record, method, write_folder
 from support.reports import by_column, document
-from uvcg.harness.basics.errors import InputError
 from uvcg.harness.cli.reporting import report
 from uvcg.harness.report.analysis.names import require_entry
 from uvcg.harness.report.render.markdown import headline_markdown
 from uvcg.harness.store.load import load_results
+from uvcg.harness.util.errors import InputError
 
 WOVEN, WIDE = method("pattern", shape="woven"), method("pattern", shape="wide")
 SCORES = [

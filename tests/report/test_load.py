@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from support.records import make_record, method, write_folder, write_saved_run
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.terms import Prompt
 from uvcg.harness.cli.reporting import report
 from uvcg.harness.store.load import load_results
 from uvcg.harness.store.previews import MAX_FRAMES, MAX_SIDE, read_preview, save_preview
 from uvcg.harness.store.records import MethodInfo
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.terms import Prompt
 
 LATER = "2025-06-01T00:00:00Z"
 

@@ -11,9 +11,9 @@ from typing import ClassVar
 
 import torch
 
-from uvcg.harness.basics.errors import IncompatibleError
-from uvcg.harness.basics.tally import GRADIENT_EVALUATIONS, tally
 from uvcg.harness.contracts import Countermeasure, Editor, Metric, Protector
+from uvcg.harness.util.errors import IncompatibleError
+from uvcg.harness.util.tally import GRADIENT_EVALUATIONS, tally
 
 
 def log(event):

@@ -1,7 +1,7 @@
 import numpy as np
 
 from uvcg.harness import registry
-from uvcg.harness.engine.protection import ProtectorRun, protected_windows
+from uvcg.harness.run.protection import ProtectorRun, protected_windows
 
 
 def run_protector(name, clip, target=None, epsilon=15, seed=0, **parameters):

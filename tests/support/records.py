@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 
-from uvcg.harness.basics.terms import CONTROL_ROLES, ModelInfo, Prompt
 from uvcg.harness.store.records import (
     ClipInfo,
     Cost,
@@ -15,6 +14,7 @@ from uvcg.harness.store.records import (
     MetricInfo,
     Record,
 )
+from uvcg.harness.util.terms import CONTROL_ROLES, ModelInfo, Prompt
 
 CPU = Hardware(device="cpu", name="Test CPU", threads=2, dtype="bfloat16")
 GPU = Hardware(device="cuda", name="Test GPU", threads=8, dtype="float16")

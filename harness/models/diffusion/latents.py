@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from uvcg.harness.basics.errors import ContractError
-from uvcg.harness.basics.frames import pad_to_multiple
 from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.device import device
 from uvcg.harness.models.vae import load_vae
+from uvcg.harness.util.errors import ContractError
+from uvcg.harness.util.frames import pad_to_multiple
 
 
 @dataclass(frozen=True)

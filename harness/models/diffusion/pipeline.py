@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from uvcg.harness.basics.errors import IncompatibleError
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
+from uvcg.harness.util.errors import IncompatibleError
 
 # Named one by one, because the repositories also hold a safety checker and several copies of
 # each network.

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from uvcg.harness.basics.errors import IncompatibleError
 from uvcg.harness.models.arrangement import Arrangement
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
 from uvcg.harness.models.device import gradient_dtype
@@ -13,6 +12,7 @@ from uvcg.harness.models.diffusion.pipeline import pipeline_checkpoint, require_
 from uvcg.harness.models.normalisation import Normalisation
 from uvcg.harness.models.resident import resident
 from uvcg.harness.models.vae import is_modern, read_vae
+from uvcg.harness.util.errors import IncompatibleError
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
-from uvcg.harness.basics.terms import CONTROL_ROLES
 from uvcg.harness.report.analysis.measures import MEMORY, Measure, Measures
 from uvcg.harness.report.analysis.names import (
     Setting,
@@ -19,6 +18,7 @@ from uvcg.harness.report.analysis.names import (
 )
 from uvcg.harness.report.analysis.statistics import mean
 from uvcg.harness.store.records import SECOND_SEED, EncoderInfo, Record
+from uvcg.harness.util.terms import CONTROL_ROLES
 
 Test = TypeVar("Test")
 

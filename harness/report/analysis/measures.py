@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from uvcg.harness.basics.terms import Direction
 from uvcg.harness.report.analysis.names import name_hardware, variant_of
 from uvcg.harness.store.records import MetricInfo, Record
+from uvcg.harness.util.terms import Direction
 
 Aspect = Literal["effect", "drop", "defeated", "clean", "unedited", "visibility", "cost"]
 """What a figure is of. `Record.scores` explains most, and `edits` explains "defeated"."""

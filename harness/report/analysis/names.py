@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import NamedTuple, TypeVar
 
-from uvcg.harness.basics.errors import InputError
-from uvcg.harness.basics.wording import plain
 from uvcg.harness.store.identity import distinguishing, prompt_of, spell
 from uvcg.harness.store.records import Hardware, MethodInfo, Record
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.wording import plain
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)

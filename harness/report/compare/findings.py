@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic_core import to_json
 
-from uvcg.harness.basics.wording import counted, plain
 from uvcg.harness.report.analysis.names import grouped
 from uvcg.harness.report.tables import BLANK, Column, Field, Table, figure, label
+from uvcg.harness.util.wording import counted, plain
 
 MEGABYTE = 10**6
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from uvcg.harness.basics.wording import counted
 from uvcg.harness.report.analysis.names import (
     Variant,
     grouped,
@@ -19,6 +18,7 @@ from uvcg.harness.report.compare.gates import Gate, cost_gates, strength_gates
 from uvcg.harness.report.compare.matching import Pair, match_cells
 from uvcg.harness.report.compare.tolerances import Tolerances
 from uvcg.harness.store.records import Record
+from uvcg.harness.util.wording import counted
 
 Matched = tuple[Record, Record]
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from uvcg.harness.basics.wording import counted
 from uvcg.harness.report.analysis.contest import PATTERN, strength
 from uvcg.harness.report.analysis.entries import Entry
 from uvcg.harness.report.analysis.leaderboard import Leaderboard
@@ -15,6 +14,7 @@ from uvcg.harness.report.analysis.visibility import EqualVisibility, at_equal_vi
 from uvcg.harness.report.render import fields
 from uvcg.harness.report.render.fields import Layout, Names, lay_out
 from uvcg.harness.report.tables import BLANK, Column, Field, Table, bracket, label, number
+from uvcg.harness.util.wording import counted
 
 MIN_CORRELATED = 3
 """Any two protectors are in perfect agreement or perfect disagreement."""

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from uvcg.harness.basics.wording import counted
 from uvcg.harness.report.analysis.leaderboard import Leaderboard
 from uvcg.harness.report.analysis.names import grouped, name_cell, protector_of
 from uvcg.harness.report.budget import budget_tables, history_tables
@@ -15,6 +14,7 @@ from uvcg.harness.report.render.rankings import ranking_section
 from uvcg.harness.report.tables import Column, Field, Section, Table, label
 from uvcg.harness.store.load import Results
 from uvcg.harness.store.records import Record, ReportedTable
+from uvcg.harness.util.wording import counted
 
 NAMED_CELLS = 3
 """How many of the cells that share a reason are named. leaderboard.json lists them all."""

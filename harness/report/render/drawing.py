@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from uvcg.harness.basics.wording import counted, plain
 from uvcg.harness.report.render.plots import Plot
+from uvcg.harness.util.wording import counted, plain
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d3a9b", "#555555")
 MARKERS = "osD^vPX*<"

@@ -5,7 +5,6 @@ from io import StringIO
 
 from pydantic_core import to_json
 
-from uvcg.harness.basics.wording import plain
 from uvcg.harness.report.analysis.contest import Contest
 from uvcg.harness.report.analysis.entries import Entry
 from uvcg.harness.report.analysis.leaderboard import Leaderboard, Row
@@ -13,6 +12,7 @@ from uvcg.harness.report.analysis.names import name_cell, protector_of
 from uvcg.harness.report.render.document import reported_tables
 from uvcg.harness.store.load import Results
 from uvcg.harness.store.records import FORMAT, Record
+from uvcg.harness.util.wording import plain
 
 
 def leaderboard_csv(rows: list[Row]) -> str:

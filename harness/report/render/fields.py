@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from uvcg.harness.basics.wording import GIGABYTE, counted
 from uvcg.harness.report.analysis.contest import Contest
 from uvcg.harness.report.analysis.entries import Entry, count_clips
 from uvcg.harness.report.analysis.measures import EVALUATIONS, MEMORY, SECONDS, Measure, with_role
 from uvcg.harness.report.analysis.statistics import Difference
 from uvcg.harness.report.tables import BLANK, Column, Field, Table, bracket, number
+from uvcg.harness.util.wording import GIGABYTE, counted
 
 Subject = TypeVar("Subject")
 Layout = list[tuple[Column, Callable[[Subject], Field]]]

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from uvcg.harness.basics.wording import counted
 from uvcg.harness.report.analysis.contest import Contest
 from uvcg.harness.report.analysis.entries import Entry, count_clips
 from uvcg.harness.report.analysis.headline import BEST_PATTERN, Headline, Summary
@@ -15,6 +14,7 @@ from uvcg.harness.report.render import fields
 from uvcg.harness.report.render.fields import Layout, Names, lay_out, mean_field, score_field
 from uvcg.harness.report.render.notes import conclude, explain_measure
 from uvcg.harness.report.tables import BLANK, Column, Field, Table, label, number
+from uvcg.harness.util.wording import counted
 
 NAMED_COUNTERMEASURES = 3
 

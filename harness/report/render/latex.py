@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import pandas
 
-from uvcg.harness.basics.wording import plain
 from uvcg.harness.report.render.document import Document
 from uvcg.harness.report.tables import Column, Field, Table
+from uvcg.harness.util.wording import plain
 
 PAGE_WIDTH = 120
 """In characters of footnote size, across both columns of a page."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from uvcg.harness.basics.wording import counted
 from uvcg.harness.report.analysis.contest import PATTERN, Contest
 from uvcg.harness.report.analysis.entries import count_clips
 from uvcg.harness.report.analysis.measures import SECONDS, Measure
@@ -12,6 +11,7 @@ from uvcg.harness.report.analysis.statistics import MIN_CLIPS, Difference
 from uvcg.harness.report.render.fields import Names, explain_marks, wins
 from uvcg.harness.report.tables import figure
 from uvcg.harness.store.records import SECOND_SEED
+from uvcg.harness.util.wording import counted
 
 
 def describe_workload(ranking: Ranking) -> str:

@@ -8,8 +8,6 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from uvcg.harness.basics.files import write_atomically
-from uvcg.harness.basics.wording import plain
 from uvcg.harness.report.analysis.names import grouped, name_cell, protector_of
 from uvcg.harness.report.render.document import Document
 from uvcg.harness.report.render.plots import PLOTS_OF_A_KIND
@@ -17,6 +15,8 @@ from uvcg.harness.store.identity import prompt_of
 from uvcg.harness.store.load import Results
 from uvcg.harness.store.previews import frame_count, role_names
 from uvcg.harness.store.records import Record
+from uvcg.harness.util.files import write_atomically
+from uvcg.harness.util.wording import plain
 
 EMBEDDED_BYTES = 24 * 10**6
 """Previews beyond this much are linked instead, so that the page still opens quickly."""

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from uvcg.harness.basics.paper import PAPER_MEMORY_BYTES, PAPER_SECONDS
-from uvcg.harness.basics.wording import GIGABYTE
 from uvcg.harness.report import budget
 from uvcg.harness.report.analysis.contest import PATTERN
 from uvcg.harness.report.analysis.entries import Entry, count_clips
@@ -20,6 +18,8 @@ from uvcg.harness.report.tables import Column
 from uvcg.harness.store.identity import distinguishing, spell
 from uvcg.harness.store.load import SavedRun
 from uvcg.harness.store.records import MethodInfo
+from uvcg.harness.util.terms import PAPER_MEMORY_BYTES, PAPER_SECONDS
+from uvcg.harness.util.wording import GIGABYTE
 
 KINDS = ("visibility", "time", "evaluations", "crf", "history-time", "history-memory")
 PLOTS_OF_A_KIND = 4

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
-from uvcg.harness.basics.wording import counted
 from uvcg.harness.report.analysis import measures as kinds
 from uvcg.harness.report.analysis.entries import Entry, count_clips
 from uvcg.harness.report.analysis.measures import Measure, with_role
@@ -20,6 +19,7 @@ from uvcg.harness.report.render.notes import (
     ranking_notes,
 )
 from uvcg.harness.report.tables import Column, Field, Section, Table, bracket, label
+from uvcg.harness.util.wording import counted
 
 COST_TITLES = {
     kinds.SECONDS: "Seconds",

@@ -8,11 +8,11 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from uvcg.harness.basics.wording import counted, plain
 from uvcg.harness.report.analysis.leaderboard import build_leaderboard
 from uvcg.harness.report.render.document import Document
 from uvcg.harness.report.tables import GAP, Field, Table
 from uvcg.harness.store.load import Results
+from uvcg.harness.util.wording import counted, plain
 
 SCREEN_LINES = 40
 CLOSING_LINES = 3

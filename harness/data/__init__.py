@@ -1,1 +1,0 @@
-"""DAVIS, the bundled footage, targets and captions."""

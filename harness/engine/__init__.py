@@ -1,1 +1,0 @@
-"""One cell: protecting, the countermeasure, editing, scoring and measuring the cost."""

@@ -1,1 +1,0 @@
-"""Suite files, and their expansion into cells."""

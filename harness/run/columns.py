@@ -1,0 +1,107 @@
+"""Which clips each metric compares, and the names of the scores that come of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from uvcg.harness.contracts import Metric
+from uvcg.harness.media.source import fit
+from uvcg.harness.run.stages import HashedPixels, reframed, scored
+from uvcg.harness.suite.cells import Cell
+from uvcg.harness.suite.choice import Choice
+from uvcg.harness.suite.preconditions import missing_needs
+from uvcg.harness.util.pixels import Pixels
+
+
+@dataclass(frozen=True)
+class Branch:
+    """The clean or the protected clip, at each point of the pipeline."""
+
+    source: HashedPixels
+    arrived: HashedPixels
+    """After the countermeasure."""
+    edit: HashedPixels | None
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The scores of a cell whose two branches have run."""
+
+    cell: Cell
+    clean: Branch
+    protected: Branch
+
+    def scores(self) -> dict[str, float]:
+        """By column. One is left out where its metric lacks an input, or is undefined."""
+        return {
+            metric.info.name + suffix: value
+            for metric in self.cell.metrics
+            for suffix, value in self._of(metric)
+            if value is not None
+        }
+
+    def _of(self, metric: Choice[Metric]) -> Iterator[tuple[str, float | None]]:
+        clean, protected, scope = self.clean, self.protected, metric.method.scope
+        if scope == "latent":
+            # What the countermeasure does to any clip is no erasure by the protection.
+            reference = clean.arrived if metric.info.role == "erasure" else self._reframed_original
+            yield "", self._score(metric, reference, protected.arrived)
+            return
+        if scope == "pair":
+            yield "-visibility", self._score(metric, clean.source, protected.source, is_whole=True)
+        if clean.edit is None or protected.edit is None:
+            return
+        yield "", (effect := self._score(metric, clean.edit, protected.edit))
+        if scope == "clip":
+            yield "-clean", (baseline := self._score(metric, clean.edit, clean.edit))
+            yield "-drop", None if baseline is None or effect is None else baseline - effect
+            yield "-unedited", self._score(metric, clean.arrived, clean.arrived)
+        elif self.cell.prompt is None and clean.edit.pixels.shape == clean.arrived.pixels.shape:
+            yield "-unedited", self._score(metric, clean.arrived, clean.edit)
+
+    def _score(
+        self,
+        metric: Choice[Metric],
+        reference: HashedPixels,
+        other: HashedPixels,
+        is_whole: bool = False,
+    ) -> float | None:
+        """`is_whole` says that the clips have not been through the countermeasure."""
+        needs, (count, height, width, _) = metric.method.needs, other.pixels.shape
+        has_target = self.cell.protection.footage.info.target is not None
+        if missing_needs(metric.method, count, has_target, self._prompt is not None):
+            return None
+        target = None
+        if "target" in needs:
+            target = self._target if is_whole else self._reframed_target
+            if target.pixels.shape != other.pixels.shape:  # The editor has an output shape.
+                target = HashedPixels(fit(_cycled(target.pixels, count), height, width))
+        prompt = self._prompt if "prompt" in needs else None
+        return scored(self.cell, metric, reference, other, target, prompt)
+
+    @property
+    def _prompt(self) -> str | None:
+        """An editor that takes no prompt is meant to give back what the caption describes."""
+        if self.cell.prompt:
+            return self.cell.prompt.text
+        return (self.cell.protection.footage.info.caption or None) if self.cell.editor else None
+
+    @cached_property
+    def _reframed_original(self) -> HashedPixels:
+        return reframed(self.cell, self.clean.source)
+
+    @cached_property
+    def _target(self) -> HashedPixels:
+        target = self.cell.protection.footage.target()
+        assert target is not None
+        return HashedPixels(_cycled(target, len(self.clean.source.pixels)))
+
+    @cached_property
+    def _reframed_target(self) -> HashedPixels:
+        return reframed(self.cell, self._target)
+
+
+def _cycled(pixels: Pixels, count: int) -> Pixels:
+    return pixels[:count] if len(pixels) >= count else pixels[np.arange(count) % len(pixels)]

@@ -1,0 +1,135 @@
+"""Measuring what a protector spends."""
+
+import re
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+import psutil
+import torch
+
+from uvcg.harness.models.device import device, return_free_memory, synchronise
+from uvcg.harness.store.environment import hardware
+from uvcg.harness.store.records import Cost
+from uvcg.harness.util.tally import GRADIENT_EVALUATIONS, counting
+
+
+class Meter:
+    """Adds up the cost of the blocks that it measures, and of nothing in between."""
+
+    def __init__(self, earlier: Cost | None = None, shared_device: bool = False) -> None:
+        """`earlier` is what an interrupted run had spent on the windows that it finished."""
+        self._shared_device = shared_device
+        self.cost = earlier
+        return_free_memory()  # Or what earlier work freed would count towards the peak.
+
+    @contextmanager
+    def measuring(self, on_evaluations: Callable[[int], None] = lambda _: None) -> Iterator[None]:
+        """Add the block's cost. `on_evaluations` gets its gradient evaluations so far."""
+        ticks: list[tuple[float, int]] = []
+
+        def tick(evaluations: int) -> None:
+            if evaluations:
+                ticks.append((time.perf_counter(), evaluations))
+                on_evaluations(counts[GRADIENT_EVALUATIONS])
+
+        synchronise()
+        with _watch_memory() as memory, counting(tick) as counts:
+            start = time.perf_counter()
+            yield
+            synchronise()
+            seconds = time.perf_counter() - start
+
+        paced = sum(evaluations for _, evaluations in ticks[1:])
+        cost = Cost(
+            protect_seconds=seconds,
+            # The protector is the device's only user, and the clock stops once it is idle.
+            gpu_seconds=None if device().type == "cpu" else seconds,
+            gradient_evaluations=counts.pop(GRADIENT_EVALUATIONS, None),
+            step_seconds=(ticks[-1][0] - ticks[0][0]) / paced if paced else None,
+            peak_memory_bytes=memory["peak"],
+            peak_allocated_bytes=memory.get("allocated"),
+            baseline_memory_bytes=memory["baseline"],
+            counts=dict(counts),
+            hardware=hardware(),
+            shared_device=self._shared_device,
+            measurement=secrets.token_hex(8),
+        )
+        self.cost = _combine(self.cost, cost) if self.cost else cost
+
+
+def _combine(first: Cost, then: Cost) -> Cost:
+    both = first, then
+    counted = [cost.gradient_evaluations for cost in both if cost.gradient_evaluations is not None]
+    paces = [(c.step_seconds, c.gradient_evaluations or 0) for c in both if c.step_seconds]
+    seconds = first.protect_seconds + then.protect_seconds
+    return Cost(
+        protect_seconds=seconds,
+        gpu_seconds=None if then.gpu_seconds is None else seconds,
+        gradient_evaluations=sum(counted) if counted else None,
+        step_seconds=sum(p * n for p, n in paces) / sum(n for _, n in paces) if paces else None,
+        peak_memory_bytes=max(first.peak_memory_bytes, then.peak_memory_bytes),
+        peak_allocated_bytes=max(first.peak_allocated_bytes or 0, then.peak_allocated_bytes or 0)
+        or None,
+        baseline_memory_bytes=first.baseline_memory_bytes,
+        counts={
+            name: sum(cost.counts.get(name, 0) for cost in both)
+            for name in first.counts | then.counts
+        },
+        hardware=then.hardware,
+        # A run that was resumed on other hardware has a time that belongs to neither.
+        shared_device=first.shared_device or then.shared_device or first.hardware != then.hardware,
+        measurement=then.measurement,
+    )
+
+
+def _watch_memory() -> AbstractContextManager[dict[str, int]]:
+    if device().type == "cuda":
+        return _cuda_memory()
+    if device().type == "mps":
+        return _sampled_memory(torch.mps.driver_allocated_memory)
+    try:
+        Path("/proc/self/clear_refs").write_text("5")  # Restarts the kernel's own peak.
+    except OSError:
+        return _sampled_memory(lambda: psutil.Process().memory_info().rss)
+    return _linux_memory()
+
+
+@contextmanager
+def _cuda_memory() -> Iterator[dict[str, int]]:
+    torch.cuda.reset_peak_memory_stats()
+    memory = {"baseline": torch.cuda.memory_reserved()}
+    yield memory
+    memory["peak"] = torch.cuda.max_memory_reserved()
+    memory["allocated"] = torch.cuda.max_memory_allocated()
+
+
+@contextmanager
+def _linux_memory() -> Iterator[dict[str, int]]:
+    def peak() -> int:
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+    memory = {"baseline": peak()}
+    yield memory
+    memory["peak"] = peak()
+
+
+@contextmanager
+def _sampled_memory(read: Callable[[], int]) -> Iterator[dict[str, int]]:
+    memory = {"baseline": read(), "peak": read()}
+    finished = threading.Event()
+
+    def sample() -> None:
+        while not finished.wait(0.005):
+            memory["peak"] = max(memory["peak"], read())
+
+    sampler = threading.Thread(target=sample, daemon=True)
+    sampler.start()
+    try:
+        yield memory
+    finally:
+        finished.set()
+        sampler.join()

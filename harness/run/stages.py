@@ -1,0 +1,152 @@
+"""The pipeline's stages, each cached by its inputs."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+
+from uvcg.harness.contracts import Countermeasure, Method, Metric
+from uvcg.harness.models.device import device
+from uvcg.harness.run.keys import stage_key
+from uvcg.harness.run.scoring import score
+from uvcg.harness.run.seeding import seeded
+from uvcg.harness.store import cache
+from uvcg.harness.suite.cells import Cell
+from uvcg.harness.suite.choice import Choice
+from uvcg.harness.util.errors import ContractError, IncompatibleError
+from uvcg.harness.util.files import digest
+from uvcg.harness.util.frames import to_frames, to_pixels
+from uvcg.harness.util.pixels import Pixels, pixel_digest
+from uvcg.harness.util.terms import Prompt
+from uvcg.harness.util.wording import describe_shape
+
+
+@dataclass(frozen=True, eq=False)
+class HashedPixels:
+    """A stage's input or output: a whole clip in 8 bits, with its digest."""
+
+    pixels: Pixels
+
+    @cached_property
+    def sha256(self) -> str:
+        """The digest of the pixels, which the keys of later stages rest on."""
+        return pixel_digest(self.pixels)
+
+    def frames(self) -> Tensor:
+        """A fresh copy each time, since a method may write into its input."""
+        return to_frames(self.pixels).to(device())
+
+    def __iter__(self) -> Iterator[Pixels]:
+        return iter(self.pixels)
+
+
+def reframed(cell: Cell, clip: HashedPixels) -> HashedPixels:
+    """The clip with only the change of length, size or framing that the countermeasure makes."""
+    method = cell.countermeasure.method
+    if type(method).reframe is Countermeasure.reframe:
+        return clip
+    return HashedPixels(to_pixels(method.reframe(clip.frames())))
+
+
+def after_countermeasure(cell: Cell, clip: HashedPixels) -> HashedPixels:
+    """The clip as it reaches the editor."""
+    choice, seed = cell.countermeasure, cell.protection.seed
+    if choice.info.role == "lossless":
+        return clip
+
+    def apply() -> Pixels:
+        expected = len(reframed(cell, clip).pixels)
+        pixels = to_pixels(choice.method.apply(clip.frames(), seed))
+        if len(pixels) != expected:
+            raise ContractError(
+                f"{choice} turned {len(clip.pixels)} frames into {len(pixels)}, "
+                f"where its reframe() gives {expected}"
+            )
+        return pixels
+
+    outside = choice.method.external_inputs(cell.protection.footage.info.name)
+    key = stage_key("countermeasure", clip.sha256, choice.identity, outside, seed)
+    return _cached(key, choice.method, seed, apply)
+
+
+class Editing:
+    """Edits clips, keeping the latest preparation for the prompts that follow."""
+
+    def __init__(self) -> None:
+        self._key: str | None = None
+        self._prepared: Any = None
+
+    def edited(self, cell: Cell, clip: HashedPixels, seed: int) -> HashedPixels:
+        """The cell's edit of a clip that has been through its countermeasure."""
+        assert cell.tailored_editor is not None
+        choice, footage = cell.tailored_editor, cell.protection.footage
+        editor, caption = choice.method, footage.info.caption
+        prompt = cell.prompt or Prompt(text="")
+        # The editor gets the mask as the countermeasure reframes it.
+        mask = (
+            (footage.info.mask_sha256, cell.countermeasure.identity) if editor.needs_mask else None
+        )
+        source = clip.sha256, mask, caption, editor.external_inputs(footage.info.name), seed
+        preparation = digest(source, choice.preparation)
+
+        def edit() -> Pixels:
+            if self._key != preparation:
+                self._key = self._prepared = None
+                region = {"mask": _mask(cell)} if editor.needs_mask else {}
+                with seeded("prepare", seed):
+                    self._prepared = editor.prepare(clip.frames(), caption, seed, **region)
+                self._key = preparation
+            pixels = to_pixels(editor.edit(self._prepared, prompt, seed))
+            expected = tuple(type(editor).output_shape(editor, *clip.pixels.shape[:3]))
+            if pixels.shape[:3] != expected:
+                shapes = map(describe_shape, (clip.pixels.shape, pixels.shape, expected))
+                message = "turned {} into {}, where its output_shape() gives {}".format(*shapes)
+                raise ContractError(f"{choice} {message}")
+            return pixels
+
+        words = prompt.text, prompt.instruction, prompt.kind
+        return _cached(stage_key("edit", source, choice.identity, words), editor, seed, edit)
+
+
+def scored(
+    cell: Cell,
+    metric: Choice[Metric],
+    reference: HashedPixels,
+    other: HashedPixels,
+    target: HashedPixels | None,
+    prompt: str | None,
+) -> float | None:
+    """A metric's value, or None where it is undefined on these clips."""
+    is_latent = metric.method.scope == "latent"
+    victim = cell.judge if is_latent else None
+
+    def compute() -> cache.Item:
+        try:
+            value = score(metric.method, reference, other, target, prompt, victim)
+        except IncompatibleError:
+            value = None
+        return cache.Item(note=value)
+
+    digests = [clip and clip.sha256 for clip in (reference, other, target)]
+    encoder = cell.judge_info.fingerprint if is_latent and cell.judge_info else None
+    outside = metric.method.external_inputs(cell.protection.footage.info.name)
+    key = stage_key("score", metric.identity, outside, digests, prompt, encoder)
+    value: float | None = cache.fetch(key, compute).note
+    return value
+
+
+def _mask(cell: Cell) -> Tensor:
+    mask = cell.protection.footage.mask()
+    assert mask is not None, "the plan refuses an editor that lacks its mask"
+    return (reframed(cell, HashedPixels(mask)).frames()[:, :1] > 0.5).float()
+
+
+def _cached(key: str, method: Method, seed: int, make: Callable[[], Pixels]) -> HashedPixels:
+    def compute() -> cache.Item:
+        method.load()
+        with seeded(seed):
+            return cache.Item.of(make())
+
+    return HashedPixels(cache.fetch(key, compute).pixels)

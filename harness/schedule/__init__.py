@@ -1,1 +1,0 @@
-"""Where cells run: worker processes, Slurm and pytest."""

@@ -1,0 +1,1 @@
+"""From a suite file and its footage to cells."""

@@ -1,0 +1,152 @@
+"""From a suite's name or file, and the command line's changes, to a validated `Suite`."""
+
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from uvcg.harness.suite.builtin import builtin_suites
+from uvcg.harness.suite.methods import MethodSpec
+from uvcg.harness.suite.schema import METHOD_LISTS, Budget, ClipSpec, Suite
+from uvcg.harness.util.errors import InputError, suggest
+from uvcg.harness.util.parameters import explain
+from uvcg.harness.util.terms import Prompt
+
+_KEYS = ["extends", *(key for t in (Suite, ClipSpec, Prompt, Budget) for key in t.model_fields)]
+
+
+def load_suite(
+    source: str | Path,
+    protectors: Iterable[object] = (),
+    settings: Mapping[str, Any] | None = None,
+) -> Suite:
+    """Read a suite, add `protectors` to its own, and apply `settings`.
+
+    A setting is a top-level key (`size`), a method's parameter (`uvcg.steps`), or a parameter of
+    every method of a kind that has it (`editors.steps`).
+    """
+    settings = settings or {}
+    written = _read(_locate(source, Path()), ())
+    added = [MethodSpec.parse("protector", entry, Path.cwd()) for entry in protectors]
+    top_level = {key: value for key, value in settings.items() if "." not in key}
+    suite = overlay(written, top_level, Path.cwd(), "--set")
+    if "frames" in top_level:
+        suite = _capped(suite, written.frames)
+    suite = suite.model_copy(update={"protectors": [*suite.protectors, *added]})
+    for key, value in settings.items():
+        if "." in key:
+            suite = _set_parameter(suite, key, value)
+    _check_whole(suite)
+    return suite.changed_from(
+        written.model_copy(update={"protectors": [*written.protectors, *added]})
+    )
+
+
+def parse_settings(assignments: Sequence[str]) -> dict[str, Any]:
+    """`KEY=VALUE` pairs. A value is read as TOML, and is text where it is not TOML."""
+    settings: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise InputError(f"--set {assignment}: write KEY=VALUE, such as steps=50")
+        try:
+            settings[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            settings[key] = text
+    return settings
+
+
+def _locate(source: str | Path, folder: Path) -> Path:
+    if isinstance(source, str) and source in builtin_suites():
+        return builtin_suites()[source]
+    path = folder / Path(source).expanduser()
+    if path.is_file():
+        return path.resolve()
+    if path.suffix:
+        raise InputError(f"there is no suite file {path}: check the path")
+    raise InputError(f"unknown suite '{source}': {suggest(str(source), builtin_suites())}")
+
+
+def _read(path: Path, extending: tuple[Path, ...]) -> Suite:
+    if path in extending:
+        raise InputError(f"{path.name} extends itself: remove one `extends`")
+    try:
+        table = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path.name} is not UTF-8 text: save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        # The line's repr shows what an editor hides, such as a pasted no-break space.
+        place = re.search(r"at line (\d+), column \d+\)$", str(error))
+        line = text.rstrip().split("\n")[: int(place[1]) if place else None][-1]
+        raise InputError(f"{path.name} is not valid TOML: {error}: {line[:80]!r}") from None
+    base = Suite()
+    if "extends" in table:
+        base = _read(_locate(str(table.pop("extends")), path.parent), (*extending, path))
+    named = base.model_copy(update={"name": path.stem, "description": ""})
+    return overlay(named, table, path.parent, path.name)
+
+
+def overlay(base: Suite, table: Mapping[str, Any], folder: Path, origin: str) -> Suite:
+    """A suite with the keys that a file in `folder` would change. Messages call that `origin`."""
+    try:
+        layer = Suite.model_validate(dict(table), context={"folder": folder})
+    except ValidationError as error:
+        for problem in error.errors():
+            section, *_, key = problem["loc"][0], problem["loc"][-1]
+            if problem["type"] == "extra_forbidden" and key in Suite.model_fields:
+                raise InputError(
+                    f"{origin}: '{key}' lies inside '{section}': move it above the first table"
+                ) from None
+        raise InputError(f"{origin}: {explain(error, _KEYS)}") from None
+    return base.model_copy(update={key: getattr(layer, key) for key in layer.model_fields_set})
+
+
+def _capped(suite: Suite, written_frames: int | None) -> Suite:
+    """The suite with `frames` as a cap, so that no clip is longer than its file made it."""
+    clips = []
+    for clip in suite.clips:
+        limits = filter(None, (clip.frames or written_frames, suite.frames))
+        clips.append(clip.model_copy(update={"frames": min(limits, default=None)}))
+    return suite.model_copy(update={"clips": clips})
+
+
+def _set_parameter(suite: Suite, key: str, value: Any) -> Suite:
+    owner, _, parameter = key.rpartition(".")
+    # A folder on the command line is relative to where it was typed, not to the suite's file.
+    if isinstance(value, str) and parameter in ("model", "path") and Path(value).is_dir():
+        value = str(Path(value).absolute())
+
+    def change(spec: MethodSpec) -> MethodSpec:
+        if spec.chain:
+            return replace(spec, chain=tuple(change(link) for link in spec.chain))
+        owners.add(spec.label)
+        if owner == spec.label or (owner == f"{spec.kind}s" and spec.accepts(parameter)):
+            changed.append(spec)
+            return spec.with_parameters({parameter: value})
+        return spec
+
+    owners = set(METHOD_LISTS)
+    changed: list[MethodSpec] = []
+    update = {kind: [change(spec) for spec in getattr(suite, kind)] for kind in METHOD_LISTS}
+    if not changed:
+        remedy = "check the parameter's name" if owner in owners else suggest(owner, owners)
+        raise InputError(f"--set {key} matches no method of this suite: {remedy}")
+    return suite.model_copy(update=update)
+
+
+def _check_whole(suite: Suite) -> None:
+    for key in ("clips", "protectors", "countermeasures", "metrics"):
+        if not getattr(suite, key):
+            raise InputError(f"suite {suite.name} has no {key}: list at least one")
+    labels = Counter(clip.label for clip in suite.clips)
+    for label, count in labels.items():
+        if count > 1:
+            raise InputError(f"{count} clips are called '{label}': give each its own `name`")
+    for label in suite.only or []:
+        if label not in labels:
+            raise InputError(f"`only` names no clip '{label}': {suggest(label, labels)}")

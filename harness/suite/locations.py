@@ -1,0 +1,38 @@
+"""How suites and records name a clip: `davis:NAME`, `davis-mask:NAME`, `bundled:NAME` or a path."""
+
+from pathlib import Path
+
+from uvcg.harness.suite.builtin import bundled_footage
+from uvcg.harness.suite.davis import masks_folder, sequence_path, sequences_folder
+from uvcg.harness.util.errors import InputError, suggest
+from uvcg.harness.util.wording import public_path
+
+
+def locate(source: str | Path, folder: Path) -> Path:
+    """Where a clip is, or will be once installed. A plain path is relative to `folder`."""
+    scheme, colon, name = str(source).partition(":")
+    match scheme + colon:
+        case "davis:":
+            return sequence_path(name)
+        case "davis-mask:":
+            return masks_folder() / sequence_path(name).name
+        case "bundled:":
+            bundled = {path.stem: path for path in bundled_footage()}
+            if name not in bundled:
+                raise InputError(f"no bundled clip is called '{name}': {suggest(name, bundled)}")
+            return bundled[name]
+    return (folder / Path(source).expanduser()).absolute()
+
+
+def source_of(path: Path, folder: Path) -> str:
+    """The name under which `locate` finds a clip, or only its file's name if it lies elsewhere."""
+    if path in bundled_footage():
+        return f"bundled:{path.stem}"
+    if is_davis(path):
+        return f"{'davis' if path.parent == sequences_folder() else 'davis-mask'}:{path.name}"
+    return public_path(path, folder)
+
+
+def is_davis(path: Path) -> bool:
+    """Whether `uvcg davis` is what installs this clip."""
+    return path.parent in (sequences_folder(), masks_folder())

@@ -1,0 +1,181 @@
+"""The keys of a suite file."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    PositiveFloat,
+    PositiveInt,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+)
+
+from uvcg.harness.registry import KINDS, Kind
+from uvcg.harness.store.records import ReportedTable
+from uvcg.harness.suite.captions import DEFAULT_CAPTIONER
+from uvcg.harness.suite.locations import locate
+from uvcg.harness.suite.methods import MethodSpec, swept
+from uvcg.harness.suite.targets import Strategy
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.parameters import ModelName
+from uvcg.harness.util.terms import Prompt
+
+DEFAULT_EPSILON = 15
+MIN_SIZE, MAX_SIZE = 8, 4096
+MAX_SEED = 2**31 - 1
+METHOD_LISTS = tuple(f"{kind}s" for kind in KINDS)
+
+_DEFAULTS = tomllib.loads(Path(__file__).with_name("defaults.toml").read_text("utf-8"))
+
+
+def check_epsilon(epsilon: object) -> int:
+    """The budget as a whole number of levels, or an `InputError`."""
+    if isinstance(epsilon, bool) or epsilon not in range(1, 256):
+        raise InputError(
+            f"epsilon = {epsilon!r} is out of range: give whole levels from 1 to 255, "
+            "such as 15 for 15/255"
+        )
+    return int(epsilon)  # type: ignore[call-overload, no-any-return]
+
+
+def check_cut(frames: int | None, size: int | None) -> None:
+    """Refuse a length or a size that no clip can be cut to."""
+    if frames is not None and frames < 1:
+        raise InputError(f"frames = {frames} is out of range: give 1 or more")
+    if size is not None and not MIN_SIZE <= size <= MAX_SIZE:
+        raise InputError(f"size = {size} is out of range: give {MIN_SIZE} to {MAX_SIZE} pixels")
+
+
+def _clip_path(value: object, info: ValidationInfo) -> Path:
+    if not isinstance(value, str | Path) or not value:
+        raise ValueError("give the path of a video, an image or a folder of images")
+    return locate(value, (info.context or {})["folder"])
+
+
+def _target(value: object, info: ValidationInfo) -> Path | Literal["auto"]:
+    return "auto" if value == "auto" else _clip_path(value, info)
+
+
+def _prompt(value: object) -> object:
+    return {"text": value} if isinstance(value, str) else value
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class ClipSpec(_Table):
+    """One of a suite's `[[clips]]` tables."""
+
+    path: Annotated[Path, PlainValidator(_clip_path)]
+    name: str | None = Field(default=None, min_length=1)
+    target: Annotated[Path | Literal["auto"] | None, PlainValidator(_target)] = None
+    mask: Annotated[Path | None, PlainValidator(_clip_path)] = None
+    frames: PositiveInt | None = None
+    caption: str = ""
+    caption_source: Literal["viewed", "name"] | None = None
+    category: str | None = None
+    prompts: list[Annotated[Prompt, BeforeValidator(_prompt)]] = []
+
+    _folder: Path = PrivateAttr()
+
+    def model_post_init(self, context: Any) -> None:
+        self._folder = context["folder"]
+
+    @property
+    def folder(self) -> Path:
+        """The folder that its paths were given relative to."""
+        return self._folder
+
+    @property
+    def label(self) -> str:
+        """The name that results carry."""
+        return self.name or clip_name(self.path)
+
+
+def clip_name(path: Path) -> str:
+    """A video's name without its suffix, or a folder's whole name."""
+    return path.stem if path.is_file() else path.name
+
+
+class Budget(_Table):
+    """Limits on protecting one clip. Breaking one fails the run."""
+
+    seconds: PositiveFloat
+    memory_bytes: PositiveInt
+
+
+def _methods(kind: Kind) -> PlainValidator:
+    def parse(entries: object, info: ValidationInfo) -> list[MethodSpec]:
+        if not isinstance(entries, list):
+            raise ValueError('give a list, such as ["name"]')
+        return [MethodSpec.parse(kind, entry, (info.context or {})["folder"]) for entry in entries]
+
+    return PlainValidator(parse)
+
+
+def _default(kind: Kind) -> list[MethodSpec]:
+    return [MethodSpec(kind, name) for name in _DEFAULTS[f"{kind}s"]]
+
+
+class Suite(_Table):
+    """Every key has a default, so that a file may extend another by giving only a few."""
+
+    name: str = Field(default="suite", pattern=r"^\w[\w .+-]*$")
+    description: str = ""
+    size: int | None = Field(default=None, ge=MIN_SIZE, le=MAX_SIZE)
+    frames: PositiveInt | None = None
+    epsilon: list[int] = [DEFAULT_EPSILON]
+    seeds: list[Annotated[int, Field(ge=0, le=MAX_SEED)]] = Field(default=[0], min_length=1)
+    protectors: Annotated[list[MethodSpec], _methods("protector")] = []
+    countermeasures: Annotated[list[MethodSpec], _methods("countermeasure")] = _default(
+        "countermeasure"
+    )
+    editors: Annotated[list[MethodSpec], _methods("editor")] = _default("editor")
+    metrics: Annotated[list[MethodSpec], _methods("metric")] = _default("metric")
+    victim: ModelName | None = None
+    transfer: list[ModelName] = []
+    clips: list[ClipSpec] = []
+    only: list[str] | None = Field(default=None, min_length=1)
+    target_strategy: Strategy = "same-category"
+    caption_model: ModelName = DEFAULT_CAPTIONER
+    second_seed: bool = False
+    budget: Budget | None = None
+    cell_seconds: PositiveFloat | None = None
+    reported: list[ReportedTable] = []
+
+    _written: "Suite | None" = PrivateAttr(default=None)
+
+    @field_validator("epsilon", mode="before")
+    @classmethod
+    def _sweep_epsilon(cls, value: Any) -> list[int]:
+        if isinstance(value, list):
+            raise ValueError(f"to try several, write {{ sweep = {value} }}")
+        return [check_epsilon(epsilon) for epsilon in swept(value)]
+
+    @property
+    def chosen_clips(self) -> list[ClipSpec]:
+        """The clips that `only` leaves."""
+        return [clip for clip in self.clips if self.only is None or clip.label in self.only]
+
+    @property
+    def as_written(self) -> "Suite":
+        """The suite before the command line changed it."""
+        return self._written or self
+
+    def changed_from(self, written: "Suite") -> Self:
+        """A copy that remembers what it was before the command line changed it."""
+        changed = self.model_copy()
+        changed._written = written
+        return changed
+
+    def frames_of(self, clip: ClipSpec) -> int | None:
+        """The most frames taken from a clip. Its own limit comes before the suite's."""
+        return clip.frames or self.frames

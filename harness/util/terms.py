@@ -17,8 +17,8 @@ ProtectorRole = Literal["defence", "reference", "unprotected", "noise", "pattern
 """
 CONTROL_ROLES = ("unprotected", "noise", "pattern")
 
-CountermeasureRole = Literal["lossless"]
-"""The countermeasure that changes nothing."""
+CountermeasureRole = Literal["lossless", "upload"]
+"""The countermeasure that changes nothing, and the one that stands for posting a clip."""
 
 MetricRole = Literal["erasure", "prompt", "perceptual", "fidelity", "aim"]
 """What reports use a metric for, beyond giving it a column.

@@ -26,9 +26,8 @@ from uvcg.editors.countermeasures.compression import H264
 from uvcg.editors.countermeasures.geometry import Resize
 from uvcg.harness.contracts import Sample, Window
 from uvcg.harness.media.clip import read_clip
-from uvcg.harness.models.clip import DEFAULT_CLIP, load_clip
 from uvcg.harness.models.device import device
-from uvcg.harness.models.dino import DEFAULT_DINO, load_dino
+from uvcg.harness.models.embeddings import DEFAULT_CLIP, DEFAULT_DINO, load_clip, load_dino
 from uvcg.harness.models.lpips import load_lpips
 from uvcg.harness.models.vae import DEFAULT_VAE
 from uvcg.harness.store.entries import read_differences, read_entry

@@ -14,7 +14,7 @@ from imageio_ffmpeg import get_ffmpeg_exe
 from PIL import Image
 from skimage import data
 
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 
 WIDTH, HEIGHT = 1280, 720
 FEW, MANY = 9, 90

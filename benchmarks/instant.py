@@ -25,10 +25,14 @@ from torch.nn import functional
 from uvcg.harness import registry
 from uvcg.harness.contracts import Sample
 from uvcg.harness.models.autoencoder import load_autoencoder
-from uvcg.harness.models.clip import DEFAULT_CLIP, load_clip
 from uvcg.harness.models.device import device
-from uvcg.harness.models.dino import DEFAULT_DINO, load_dino
-from uvcg.harness.models.embeddings import embed_frames
+from uvcg.harness.models.embeddings import (
+    DEFAULT_CLIP,
+    DEFAULT_DINO,
+    embed_frames,
+    load_clip,
+    load_dino,
+)
 from uvcg.harness.run.protection import ProtectorRun, protected_windows, warm_up
 from uvcg.harness.store.entries import read_differences, read_entry
 from uvcg.harness.store.environment import environment
@@ -37,8 +41,7 @@ from uvcg.harness.suite.footage import Footage, gather_footage
 from uvcg.harness.suite.load import load_suite
 from uvcg.harness.suite.methods import MethodSpec
 from uvcg.harness.util.files import digest
-from uvcg.harness.util.frames import to_frames, to_pixels
-from uvcg.harness.util.pixels import Pixels, pixel_digest
+from uvcg.harness.util.frames import Pixels, pixel_digest, to_frames, to_pixels
 
 ENTRIES = Path(__file__).parents[1] / "results" / "entries" / "davis-cpu"
 TUNING = ["blackswan", "bmx-trees", "camel", "dog"]

@@ -16,8 +16,7 @@ from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.run.protection import ProtectorRun, protected_windows
 from uvcg.harness.suite.footage import gather_footage
 from uvcg.harness.suite.load import load_suite
-from uvcg.harness.util.frames import to_frames, to_pixels
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels, to_frames, to_pixels
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "instant-512.png"
 COLUMNS = [("uvcg-fast", {}, 1), ("uvcg-instant", {}, 2), ("uvcg-instant", {"steps": 2}, 2)]

@@ -21,8 +21,7 @@ from uvcg.harness.media.clip import open_clip, read_clip
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.util.errors import ContractError, InputError, suggest
 from uvcg.harness.util.files import file_digest
-from uvcg.harness.util.frames import to_frames, to_pixels
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels, to_frames, to_pixels
 from uvcg.harness.util.terms import Prompt
 from uvcg.harness.util.wording import describe_shape
 

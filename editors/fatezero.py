@@ -17,14 +17,13 @@ from uvcg.editors.diffusion.attention import (
     own_frame,
     transformer_blocks,
 )
-from uvcg.editors.diffusion.base import DiffusionEditor, Share
+from uvcg.editors.diffusion.diffusion_base import DiffusionEditor, Share
 from uvcg.editors.diffusion.fusion import Blend, Fusion
 from uvcg.editors.diffusion.inflation import TemporalBias, add_temporal_branches, pool_norms
+from uvcg.harness.models.autoencoder import encode_posterior, seeded
+from uvcg.harness.models.denoiser import Denoiser, descent, guide
 from uvcg.harness.models.device import device
-from uvcg.harness.models.diffusion.ddim import descent
-from uvcg.harness.models.diffusion.denoiser import Denoiser, guide
-from uvcg.harness.models.diffusion.latents import encode_posterior, seeded
-from uvcg.harness.models.diffusion.pipeline import require_standard_blocks
+from uvcg.harness.models.pipeline import require_standard_blocks
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from uvcg.editors.pipelines.base import PipelineEditor, padded_images, round_up, trimmed
+from uvcg.editors.pipelines.pipeline_base import PipelineEditor, padded_images, round_up, trimmed
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 

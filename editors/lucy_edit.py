@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from uvcg.editors.pipelines.wan import WanEditor
+from uvcg.editors.pipelines.wan_base import WanEditor
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 

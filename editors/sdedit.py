@@ -6,8 +6,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from uvcg.editors.diffusion.base import FRAMES_PER_PASS, DiffusionEditor
-from uvcg.harness.models.diffusion.latents import Posterior, encode_posterior, gaussian_like, seeded
+from uvcg.editors.diffusion.diffusion_base import FRAMES_PER_PASS, DiffusionEditor
+from uvcg.harness.models.autoencoder import Posterior, encode_posterior, gaussian_like, seeded
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 

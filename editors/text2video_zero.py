@@ -12,11 +12,10 @@ from uvcg.editors.diffusion.attention import (
     install,
     transformer_blocks,
 )
-from uvcg.editors.diffusion.base import DiffusionEditor
-from uvcg.harness.models.autoencoder import load_autoencoder
-from uvcg.harness.models.diffusion.denoiser import Denoiser
-from uvcg.harness.models.diffusion.latents import gaussian_like, seeded
-from uvcg.harness.models.diffusion.pipeline import scheduler_config
+from uvcg.editors.diffusion.diffusion_base import DiffusionEditor
+from uvcg.harness.models.autoencoder import gaussian_like, load_autoencoder, seeded
+from uvcg.harness.models.denoiser import Denoiser
+from uvcg.harness.models.pipeline import scheduler_config
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 

@@ -8,12 +8,11 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from uvcg.editors.diffusion.base import FRAMES_PER_PASS, DiffusionEditor, Share
+from uvcg.editors.diffusion.diffusion_base import FRAMES_PER_PASS, DiffusionEditor, Share
 from uvcg.editors.diffusion.propagation import Propagation, draw_keyframes
-from uvcg.harness.models.diffusion.ddim import Steps, descent
-from uvcg.harness.models.diffusion.denoiser import guide
-from uvcg.harness.models.diffusion.latents import encode_posterior, seeded
-from uvcg.harness.models.diffusion.pipeline import require_standard_blocks
+from uvcg.harness.models.autoencoder import encode_posterior, seeded
+from uvcg.harness.models.denoiser import Steps, descent, guide
+from uvcg.harness.models.pipeline import require_standard_blocks
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 

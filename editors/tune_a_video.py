@@ -13,12 +13,11 @@ from uvcg.editors.diffusion.attention import (
     install,
     transformer_blocks,
 )
-from uvcg.editors.diffusion.base import DiffusionEditor, Guidance
+from uvcg.editors.diffusion.diffusion_base import DiffusionEditor, Guidance
 from uvcg.editors.diffusion.inflation import TemporalAttention, add_temporal_branches, pool_norms
 from uvcg.editors.diffusion.tuning import tune
-from uvcg.harness.models.diffusion.ddim import Steps
-from uvcg.harness.models.diffusion.denoiser import Denoiser
-from uvcg.harness.models.diffusion.latents import Posterior, encode_posterior, seeded
+from uvcg.harness.models.autoencoder import Posterior, encode_posterior, seeded
+from uvcg.harness.models.denoiser import Denoiser, Steps
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 

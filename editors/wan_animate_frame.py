@@ -3,7 +3,7 @@
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from uvcg.editors.pipelines.wan import WanEditor, whole_length
+from uvcg.editors.pipelines.wan_base import WanEditor, whole_length
 from uvcg.harness.util.errors import IncompatibleError
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt

@@ -4,7 +4,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from uvcg.editors.pipelines.wan import WanEditor
+from uvcg.editors.pipelines.wan_base import WanEditor
 from uvcg.harness.util.errors import IncompatibleError
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt

@@ -18,8 +18,7 @@ from PIL import Image
 
 from uvcg.harness.contracts import Sample, StreamingMetric
 from uvcg.harness.util.errors import InputError
-from uvcg.harness.util.frames import to_pixels
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels, to_pixels
 from uvcg.harness.util.terms import Direction
 
 Pair = tuple[Pixels, Pixels]

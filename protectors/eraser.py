@@ -67,7 +67,7 @@ def scramble(scores: Tensor, frames: Tensor, layout: Tensor, robust: bool) -> Te
     return _enlarge(functional.avg_pool2d(scores, 4), 4).lerp(scores, kept)[..., :height, :width]
 
 
-class Reading(NamedTuple):
+class Features(NamedTuple):
     """What the reader makes of some frames, from the finest scale to the coarsest."""
 
     bands: Tensor
@@ -96,7 +96,7 @@ class Reader(nn.Module):
         )
         self.into_sketch = nn.Conv2d(_EIGHTH, SKETCH_CHANNELS, 3, padding=1, bias=False)
 
-    def forward(self, frames: Tensor) -> Reading:
+    def forward(self, frames: Tensor) -> Features:
         colours = functional.avg_pool2d(frames, 4)
         detail = _emphasise(frames - _enlarge(colours, 4), 8).tanh()
         contrast = _emphasise(frames - colours.mean((2, 3), keepdim=True), 3)
@@ -105,7 +105,7 @@ class Reader(nn.Module):
         half = functional.silu(self.into_half(bands))
         quarter = self.at_quarter(self.into_quarter(half) + self.from_colours(2 * colours - 1))
         eighth = self.at_eighth(quarter)
-        return Reading(bands, half, quarter, eighth, centred(self.into_sketch(eighth)))
+        return Features(bands, half, quarter, eighth, centred(self.into_sketch(eighth)))
 
 
 class Eraser(nn.Module):

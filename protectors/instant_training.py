@@ -48,7 +48,7 @@ _WARM_UP, _SAVE_EVERY = 10, 100
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingRecipe:
     """Everything that decides the weights."""
 
     models: tuple[str, ...] = ("sd-vae", "sdxl-vae")
@@ -105,7 +105,7 @@ class _Album:
     """The latents' principal components, at unit size and one for each 8×8 pixels."""
 
 
-def train(recipe: Recipe, output: Path) -> None:
+def train(recipe: TrainingRecipe, output: Path) -> None:
     """Write the weights to `output`, carrying on from the progress saved beside it, if any."""
     recipe.check()
     torch.manual_seed(recipe.seed)
@@ -114,14 +114,17 @@ def train(recipe: Recipe, output: Path) -> None:
     if progress.exists():
         saved = torch.load(progress, device(), weights_only=True)
         done, seconds = saved["done"], saved["seconds"]
-        if Recipe(**saved["recipe"]).history(done) != recipe.history(done):
+        if TrainingRecipe(**saved["recipe"]).history(done) != recipe.history(done):
             raise InputError(f"{progress} was made with other options: name another output")
         optimiser.load_state_dict(saved)
 
     output.parent.mkdir(parents=True, exist_ok=True)
     started, losses = time.process_time() - seconds, []
     for update in range(done, recipe.updates):
-        random, reading = np.random.default_rng([recipe.seed, 0, update]), update < recipe.reading
+        random, reading = (
+            np.random.default_rng([recipe.seed, 0, update]),
+            update < recipe.reading,
+        )
         network.reader.requires_grad_(reading)
         if reading:
             loss = _reading_loss(network, recipe, random)
@@ -141,7 +144,7 @@ def train(recipe: Recipe, output: Path) -> None:
     save_file(optimiser.average, output, {"models": json.dumps(models)})
 
 
-def _reading_loss(network: Eraser, recipe: Recipe, random: np.random.Generator) -> Tensor:
+def _reading_loss(network: Eraser, recipe: TrainingRecipe, random: np.random.Generator) -> Tensor:
     album = _album(recipe.models[0], recipe.seed, recipe.pictures)
     chosen = random.integers(recipe.pictures, size=_READING_BATCH).tolist()
     guess = network.reader(album.pictures[chosen]).sketch
@@ -149,7 +152,7 @@ def _reading_loss(network: Eraser, recipe: Recipe, random: np.random.Generator) 
 
 
 def _erasing_loss(
-    network: Eraser, recipe: Recipe, model: str, random: np.random.Generator
+    network: Eraser, recipe: TrainingRecipe, model: str, random: np.random.Generator
 ) -> Tensor:
     """One batch's mean `content_left`, with its gradient tempered on the way to the network."""
     album = _album(recipe.models[0], recipe.seed, recipe.pictures)
@@ -194,7 +197,9 @@ def main() -> None:
     """Train as the command line says."""
     parser = argparse.ArgumentParser(description="Train the network of uvcg-instant.")
     parser.add_argument("output", type=Path, help="the safetensors file to write")
-    parser.add_argument("--models", nargs="+", default=Recipe.models, help="image autoencoders")
+    parser.add_argument(
+        "--models", nargs="+", default=TrainingRecipe.models, help="image autoencoders"
+    )
     counts = {
         "pictures": "pictures to train on",
         "reading": "updates that imitate the first model",
@@ -203,9 +208,11 @@ def main() -> None:
         "seed": "of the pictures, their order and the first weights",
     }
     for name, meaning in counts.items():
-        parser.add_argument(f"--{name}", type=int, default=getattr(Recipe, name), help=meaning)
+        parser.add_argument(
+            f"--{name}", type=int, default=getattr(TrainingRecipe, name), help=meaning
+        )
     given = parser.parse_args()
-    recipe = Recipe(tuple(given.models), *(getattr(given, name) for name in counts))
+    recipe = TrainingRecipe(tuple(given.models), *(getattr(given, name) for name in counts))
     try:
         train(recipe, given.output)
     except InputError as error:

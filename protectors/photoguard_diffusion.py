@@ -7,17 +7,17 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from uvcg.harness.contracts import State, Window
+from uvcg.harness.models.autoencoder import Posterior, gaussian_like
 from uvcg.harness.models.checkpoint import Checkpoint
-from uvcg.harness.models.diffusion.ddim import Steps, descent
-from uvcg.harness.models.diffusion.latents import Posterior, gaussian_like
-from uvcg.harness.models.diffusion.surrogate import (
+from uvcg.harness.models.denoiser import Steps, descent
+from uvcg.harness.models.surrogate import (
     load_surrogate,
     require_surrogate,
     surrogate_checkpoints,
 )
 from uvcg.harness.util.errors import ContractError
 from uvcg.harness.util.parameters import ModelName
-from uvcg.protectors.base import EncoderProtector
+from uvcg.protectors.encoder_base import EncoderProtector
 
 # The bounds that diffusers puts on the posterior.
 _LOG_VARIANCE_RANGE = (-30, 20)

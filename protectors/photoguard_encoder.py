@@ -7,7 +7,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from uvcg.harness.contracts import State, Window
-from uvcg.protectors.base import EncoderProtector
+from uvcg.protectors.encoder_base import EncoderProtector
 
 
 class PhotoGuardEncoder(EncoderProtector):

@@ -14,9 +14,9 @@ from torch.nn import functional
 
 from uvcg.harness.contracts import Window
 from uvcg.harness.models.checkpoint import Checkpoint
-from uvcg.harness.models.clip import DEFAULT_CLIP, clip_checkpoint, load_clip
-from uvcg.harness.models.diffusion.ddim import Steps, descent
-from uvcg.harness.models.diffusion.surrogate import (
+from uvcg.harness.models.denoiser import Steps, descent
+from uvcg.harness.models.embeddings import DEFAULT_CLIP, clip_checkpoint, load_clip
+from uvcg.harness.models.surrogate import (
     load_surrogate,
     require_surrogate,
     surrogate_checkpoints,

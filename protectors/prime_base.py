@@ -12,8 +12,8 @@ from torch.nn import functional
 from uvcg.harness.contracts import State, Window
 from uvcg.harness.media.codec import transcode
 from uvcg.harness.util.frames import to_frames, to_pixels
-from uvcg.harness.util.tally import tally
-from uvcg.protectors.base import EncoderProtector
+from uvcg.harness.util.progress import tally
+from uvcg.protectors.encoder_base import EncoderProtector
 
 _CHECK_EVERY = 5
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from uvcg.harness.contracts import State, Window
-from uvcg.protectors.base import EncoderProtector
+from uvcg.protectors.encoder_base import EncoderProtector
 
 _ANCHOR_RATIO, _JITTER, _SIZE_MULTIPLE = 1.4, 0.1, 16
 _TEMPERATURE, _NEWEST_WEIGHT = 0.1, 0.3

@@ -6,7 +6,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from uvcg.harness.contracts import State, Window
-from uvcg.protectors.base import TargetedProtector
+from uvcg.protectors.encoder_base import TargetedProtector
 
 
 class UVCG(TargetedProtector):

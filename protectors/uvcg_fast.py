@@ -6,8 +6,8 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from uvcg.harness.contracts import State, Window
-from uvcg.protectors.base import TargetedProtector
 from uvcg.protectors.descent import descend, local_mean
+from uvcg.protectors.encoder_base import TargetedProtector
 
 _EVENING_SIDE = 7
 

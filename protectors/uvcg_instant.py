@@ -12,8 +12,8 @@ from torch import Tensor
 from uvcg.harness.contracts import State, Window
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.util.parameters import LocalPath, ModelName
-from uvcg.harness.util.tally import GRADIENT_EVALUATIONS, tally
-from uvcg.protectors.base import EncoderProtector
+from uvcg.harness.util.progress import GRADIENT_EVALUATIONS, tally
+from uvcg.protectors.encoder_base import EncoderProtector
 from uvcg.protectors.eraser import (
     SHIPPED_WEIGHTS,
     draw_layout,

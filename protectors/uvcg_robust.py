@@ -14,8 +14,8 @@ from uvcg.harness.contracts import State, Window
 from uvcg.harness.media.codec import transcode_frames
 from uvcg.harness.models.encoder import Encoder
 from uvcg.harness.util.frames import to_frames, to_pixels
-from uvcg.protectors.base import TargetedProtector
 from uvcg.protectors.descent import descend, local_mean
+from uvcg.protectors.encoder_base import TargetedProtector
 
 _LUMA = (0.2126, 0.7152, 0.0722)
 # A faint perturbation does not survive encoding, so the first steps build one up without it.

@@ -24,7 +24,7 @@ from uvcg.editors.diffusion.attention import (
     split_heads,
     transformer_blocks,
 )
-from uvcg.harness.models.diffusion.denoiser import Denoiser
+from uvcg.harness.models.denoiser import Denoiser
 
 MASK_LAYERS = ("down_blocks.2.", "up_blocks.1.")
 _MASK_LEVEL = 2

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from uvcg.editors.diffusion.attention import attend, install, project_out, transformer_blocks
-from uvcg.harness.models.diffusion.denoiser import Denoiser
+from uvcg.harness.models.denoiser import Denoiser
 
 INJECTED_ATTENTION = (
     "up_blocks.1.attentions.1.",

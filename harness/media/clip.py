@@ -5,11 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from uvcg.harness.media.images import is_still, numbered_images, open_images
-from uvcg.harness.media.limits import check_bytes
-from uvcg.harness.media.source import Clip
+from uvcg.harness.media.source import Clip, check_bytes
 from uvcg.harness.media.video import open_video
 from uvcg.harness.util.errors import InputError
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 
 __all__ = ["Clip", "open_clip", "read_clip"]
 

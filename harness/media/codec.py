@@ -10,8 +10,8 @@ from av import CodecContext, Packet, VideoCodecContext
 from PIL import Image
 
 from uvcg.harness.media.colour import Converter, declare_yuv
-from uvcg.harness.media.timing import DEFAULT_RATE
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.media.source import DEFAULT_RATE
+from uvcg.harness.util.frames import Pixels
 
 Codec = Literal["h264", "h265"]
 Preset = Literal[

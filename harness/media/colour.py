@@ -15,7 +15,7 @@ from av.video.reformatter import (
 )
 from numpy.typing import NDArray
 
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 
 Light = NDArray[np.float32]
 

@@ -14,10 +14,9 @@ from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence
 from pillow_heif import register_heif_opener
 
 from uvcg.harness.media.colour import Converter
-from uvcg.harness.media.limits import MAX_PIXELS, check_count, check_size
-from uvcg.harness.media.source import Clip
+from uvcg.harness.media.source import MAX_PIXELS, Clip, check_count, check_size
 from uvcg.harness.util.errors import InputError
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 
 JPEG_SUFFIXES = {".jfif", ".jpe", ".jpeg", ".jpg"}
 HEIF_SUFFIXES = {".avif", ".heic", ".heif", ".hif"}

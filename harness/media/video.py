@@ -1,28 +1,249 @@
-"""Clips in video files."""
+"""Reading a video file as a player shows it, and refusing one that is damaged."""
 
+import struct
 from bisect import bisect
-from collections.abc import Container, Generator, Iterator
+from collections.abc import Callable, Container, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from io import BytesIO
 from itertools import pairwise
+from os import SEEK_CUR, SEEK_END
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
+import av
+import numpy as np
 from av import VideoFrame, VideoStream
 from av.container import InputContainer
 from av.format import Flags
 from av.stream import Disposition
+from PIL import Image, ImageOps
 
-from uvcg.harness.media.aperture import Rectangle, read_aperture
 from uvcg.harness.media.colour import Converter, assumed_matrix, is_hdr, is_untagged
-from uvcg.harness.media.container import damaged, open_container, reporting_damage
-from uvcg.harness.media.limits import MAX_PIXELS, check_count, check_size
-from uvcg.harness.media.source import Clip
-from uvcg.harness.media.timing import DEFAULT_RATE, Span, Timing, mend_clock
-from uvcg.harness.media.truncation import check_whole
-from uvcg.harness.media.view import View
+from uvcg.harness.media.source import (
+    DEFAULT_RATE,
+    MAX_PIXELS,
+    Clip,
+    Span,
+    Timing,
+    check_count,
+    check_size,
+    mend_clock,
+)
 from uvcg.harness.util.errors import InputError
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
+
+# Self-contained formats only: playlists, manifests and concat scripts make FFmpeg open what they
+# name. The sound formats are here to be refused for the right reason.
+_VIDEO_FORMATS = "asf,avi,dv,flv,gif,h264,hevc,ivf,matroska,mov,mpeg,mpegts,mxf,ogg,yuv4mpegpipe"
+_OPTIONS = {"format_whitelist": f"{_VIDEO_FORMATS},aac,flac,mp3,wav", "protocol_whitelist": "file"}
+
+
+def damaged(path: Path, evidence: str) -> InputError:
+    """The error for a file that cannot be read whole."""
+    return InputError(f"{path} is cut short or damaged ({evidence}): copy or export it again")
+
+
+def open_container(path: Path, options: dict[str, str] | None = None) -> InputContainer:
+    """Open a self-contained file for reading. `options` go to its decoders."""
+    try:
+        return av.open(
+            str(path), options=options, container_options=_OPTIONS, metadata_errors="replace"
+        )
+    except PermissionError:
+        raise
+    except av.FFmpegError as error:
+        raise InputError(
+            f"{path} is cut short, or is no video ({error.strerror}): "
+            f"name a whole video file, such as MP4, MOV or MKV"
+        ) from error
+
+
+@contextmanager
+def reporting_damage(path: Path) -> Iterator[None]:
+    """Turn FFmpeg's errors into one that names the file."""
+    try:
+        yield
+    except av.FFmpegError as error:
+        raise damaged(path, str(error.strerror)) from error
+
+
+_MATROSKA_HEADER, _MATROSKA_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+_GIF_TRAILER = b"\x00;"
+_OGG_HEADER_BYTES = 27
+
+
+def check_whole(path: Path, container: InputContainer, track: VideoStream) -> None:
+    """Refuse a file with fewer bytes than it declares, which FFmpeg would silently read short.
+
+    The declared duration would not show this: FFmpeg shortens that of a cut AVI, Ogg, GIF or Y4M.
+    """
+    kind, declared = container.format.name.split(",")[0], 0
+    with path.open("rb") as file:
+        if kind == "mov":
+            entries = (entry for stream in container.streams for entry in stream.index_entries)
+            declared = max((entry.pos + entry.size for entry in entries), default=0)
+        elif kind == "yuv4mpegpipe":
+            declared = _y4m_size(file, track)
+        elif kind == "gif":
+            file.seek(max(0, path.stat().st_size - 16))
+            if _GIF_TRAILER not in file.read():
+                raise damaged(path, "its end marker is missing")
+        elif kind in _DECLARED_SIZE:
+            declared = _DECLARED_SIZE[kind](file)
+        if kind == "matroska" and file.read(4) == _MATROSKA_HEADER:
+            raise InputError(f"{path} is several files end to end: join them in a video editor")
+    if (size := path.stat().st_size) < declared:
+        raise damaged(path, f"it has {size:,} of at least {declared:,} bytes")
+
+
+def _read_ebml_number(file: BinaryIO) -> bytes:
+    first = file.read(1)
+    return first and first + file.read(8 - first[0].bit_length())
+
+
+def _matroska_size(file: BinaryIO) -> int:
+    while (element := _read_ebml_number(file)) and (length := _read_ebml_number(file)):
+        unknown = (1 << 7 * len(length)) - 1
+        # Live recordings leave the sizes of their outer elements unknown: step inside those.
+        if (size := int.from_bytes(length) & unknown) != unknown:
+            file.seek(size, SEEK_CUR)
+            if element == _MATROSKA_SEGMENT:
+                break
+    return file.tell()
+
+
+def _riff_size(file: BinaryIO) -> int:
+    end = 0
+    while (header := file.read(8))[:4] == b"RIFF" and header[4:] != b"\xff" * 4:
+        end = file.seek(int.from_bytes(header[4:], "little"), SEEK_CUR)
+    return end
+
+
+def _ogg_size(file: BinaryIO) -> int:
+    end = 0
+    while (header := file.read(_OGG_HEADER_BYTES)).startswith(b"OggS"):
+        end += _OGG_HEADER_BYTES + header[-1] + sum(file.read(header[-1]))
+        file.seek(end)
+    return end
+
+
+def _y4m_size(file: BinaryIO, track: VideoStream) -> int:
+    """The file's size, rounded up to a whole number of frames."""
+    file.readline()
+    start = file.tell()
+    planes = track.format.components
+    stride = len(file.readline()) + sum(p.width * p.height * -(-p.bits // 8) for p in planes)
+    size = file.seek(0, SEEK_END)
+    return size + (start - size) % stride
+
+
+_DECLARED_SIZE: dict[str, Callable[[BinaryIO], int]] = {
+    "avi": _riff_size,
+    "matroska": _matroska_size,
+    "ogg": _ogg_size,
+}
+
+
+_APERTURE = struct.Struct(">IIIIiIiI")
+"""Four fractions: the width, the height, and the centre's offset across and down."""
+_HEADER = struct.Struct(">I4s")
+# Bytes of fixed fields from the start of the sample descriptions to the first one's children.
+_DESCRIPTION_FIELDS = 8 + _HEADER.size + 78
+
+
+class Rectangle(NamedTuple):
+    """Part of a frame, in pixels."""
+
+    left: int
+    top: int
+    width: int
+    height: int
+
+
+def read_aperture(path: Path, track: int, width: int, height: int) -> Rectangle:
+    """The part of an MP4 or MOV track's `width` by `height` frames that players show.
+
+    It is stored as the clean aperture (`clap`), a box that PyAV does not expose.
+    """
+    whole = Rectangle(0, 0, width, height)
+    with path.open("rb") as file:
+        box = _child(_child(file, b"moov"), b"trak", skip=track)
+    for kind in (b"mdia", b"minf", b"stbl", b"stsd"):
+        box = _child(box, kind)
+    box.seek(_DESCRIPTION_FIELDS)
+    body = _child(box, b"clap").read(_APERTURE.size)
+    if len(body) < _APERTURE.size or 0 in (fields := _APERTURE.unpack(body))[1::2]:
+        return whole
+    across, down, right, below = (fields[index] / fields[index + 1] for index in (0, 2, 4, 6))
+    left, top = int((width - across) / 2 + right), int((height - down) / 2 + below)
+    shown = Rectangle(left, top, round(across), round(down))
+    inside = 0 <= left < left + shown.width <= width and 0 <= top < top + shown.height <= height
+    return shown if inside else whole
+
+
+def _child(parent: BinaryIO, kind: bytes, skip: int = 0) -> BinaryIO:
+    """The body of the next box of a kind, after `skip` of them. It is empty if there is none."""
+    start = parent.tell()
+    while len(header := parent.read(_HEADER.size)) == _HEADER.size:
+        size, found = _HEADER.unpack(header)
+        end = start + (int.from_bytes(parent.read(8)) if size == 1 else size)
+        if end < parent.tell():
+            break
+        if found == kind and (skip := skip - 1) < 0:
+            return BytesIO(parent.read(end - parent.tell()))
+        start = parent.seek(end)
+    return BytesIO()
+
+
+@dataclass(frozen=True)
+class View:
+    """How frames of one stored size are shown."""
+
+    stored: tuple[int, int]
+    """Width and height."""
+    aperture: Rectangle
+    pixel_aspect: Fraction
+    transposed: bool
+    step_across: int
+    """-1 to mirror, after any transposition."""
+    step_down: int
+
+    @classmethod
+    def of(cls, frame: VideoFrame, aperture: Rectangle, pixel_aspect: Fraction) -> "View":
+        """The view of this frame, turned and mirrored as it asks."""
+        # `frame.rotation` cannot tell a mirror image from a half turn.
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+        a, b, _, c, d = struct.unpack_from("5i", bytes(matrix)) if matrix else (1, 0, 0, 0, 1)
+        transposed = abs(b) > abs(a)
+        across, down = (-1 if entry < 0 else 1 for entry in ((c, b) if transposed else (a, d)))
+        return cls((frame.width, frame.height), aperture, pixel_aspect, transposed, across, down)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The displayed width and height."""
+        width, height = self._square_size
+        return (height, width) if self.transposed else (width, height)
+
+    @property
+    def _square_size(self) -> tuple[int, int]:
+        return max(1, round(self.aperture.width * self.pixel_aspect)), self.aperture.height
+
+    def show(self, pixels: Pixels, size: tuple[int, int]) -> Pixels:
+        """The frame as displayed. In a window of another `size`, it lies between black bars."""
+        left, top, width, height = self.aperture
+        pixels = pixels[top : top + height, left : left + width]
+        if self._square_size != (width, height):
+            image = Image.fromarray(pixels).resize(self._square_size, Image.Resampling.BICUBIC)
+            pixels = np.array(image)
+        if self.transposed:
+            pixels = pixels.transpose(1, 0, 2)
+        pixels = pixels[:: self.step_down, :: self.step_across]
+        if size != self.size:
+            pixels = np.array(ImageOps.pad(Image.fromarray(pixels), size))
+        return pixels
+
 
 _PICTURES = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
 _INDEXED_FORMATS = ("mov", "matroska")

@@ -15,7 +15,7 @@ from uvcg.harness.models.resident import resident
 from uvcg.harness.models.vae import Strides, read_vae
 from uvcg.harness.util.errors import ContractError
 from uvcg.harness.util.frames import pad_to_multiple
-from uvcg.harness.util.tally import GRADIENT_EVALUATIONS, tally
+from uvcg.harness.util.progress import GRADIENT_EVALUATIONS, tally
 
 LatentLoss = Callable[[Tensor, slice], Tensor]
 """Maps some latent frames, and the slice of all the latent frames that they are, to a scalar."""

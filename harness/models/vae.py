@@ -1,18 +1,19 @@
-"""A variational autoencoder's files: finding them, reading them, and telling encoders apart."""
+"""A variational autoencoder (VAE): its files, its strides and the scale of its latents."""
 
 import hashlib
 import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import torch
 from safetensors import SafetensorError, safe_open
+from torch import Tensor
 
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
 from uvcg.harness.models.device import device
-from uvcg.harness.models.network import read_network
-from uvcg.harness.models.resident import resident
+from uvcg.harness.models.resident import read_network, resident
 from uvcg.harness.models.winograd import use_winograd
 from uvcg.harness.util.errors import InputError
 
@@ -140,3 +141,45 @@ def _encoder_digests(path: Path) -> list[str]:
             for key in file.keys()  # noqa: SIM118 - not a mapping
             if key.startswith(("encoder.", "quant_conv."))
         ]
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    """(z − offset) × scale, for latents (L, C, h, w).
+
+    Both tensors are tiles (C or 1, p, p). FLUX.2 standardises each place in a 2×2 patch on its
+    own; for every other model p is 1.
+    """
+
+    offset: Tensor
+    scale: Tensor
+
+    @classmethod
+    def of(cls, vae: Any) -> Self:
+        """What diffusers' pipelines apply after one of its autoencoders."""
+        config = vae.config
+        if hasattr(vae, "bn"):
+            shape, variance = (-1, *config.patch_size), vae.bn.running_var + config.batch_norm_eps
+            return cls(vae.bn.running_mean.view(shape), variance.rsqrt().view(shape))
+        offset = torch.tensor(config.get("latents_mean") or config.get("shift_factor") or 0.0)
+        deviation = torch.tensor(config.get("latents_std") or 1.0)
+        scale = torch.tensor(config.get("scaling_factor", 1.0)) / deviation
+        return cls(offset.view(-1, 1, 1).to(device()), scale.view(-1, 1, 1).to(device()))
+
+    def apply(self, latents: Tensor) -> Tensor:
+        """From the encoder's latents to the denoiser's."""
+        return self.stretch(latents - _tiled(self.offset, latents))
+
+    def stretch(self, differences: Tensor) -> Tensor:
+        """The same for differences between latents, such as deviations, which take no offset."""
+        return differences * _tiled(self.scale, differences)
+
+    def undo(self, latents: Tensor) -> Tensor:
+        """From the denoiser's latents to the decoder's."""
+        return latents / _tiled(self.scale, latents) + _tiled(self.offset, latents)
+
+
+def _tiled(tile: Tensor, latents: Tensor) -> Tensor:
+    height, width = latents.shape[-2:]
+    repeats = -(-height // tile.shape[1]), -(-width // tile.shape[2])
+    return tile.to(latents.device).tile(repeats)[:, :height, :width]

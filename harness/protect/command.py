@@ -11,8 +11,12 @@ from pydantic import TypeAdapter
 from rich.console import Console
 
 from uvcg.harness.media.clip import Clip, open_clip
-from uvcg.harness.media.output import remove_partial
-from uvcg.harness.media.write import check_output, check_timing_and_sound, is_lossless
+from uvcg.harness.media.write import (
+    check_output,
+    check_timing_and_sound,
+    is_lossless,
+    remove_partial,
+)
 from uvcg.harness.models.device import describe_device, require_usable_gpu
 from uvcg.harness.models.vae import vae_checkpoint
 from uvcg.harness.protect.delivery import Delivery, deliver

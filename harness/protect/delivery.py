@@ -17,7 +17,7 @@ from uvcg.harness.protect.view import enlarge_protection, shrink
 from uvcg.harness.run.journal import Journal
 from uvcg.harness.run.protection import ProtectorRun, protected_windows
 from uvcg.harness.store.records import Cost
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 from uvcg.harness.util.progress import ProgressBar
 from uvcg.harness.util.wording import counted, plain
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter
 
-from uvcg.harness.media.output import is_lossless, output_kind
+from uvcg.harness.media.write import is_lossless, output_kind
 from uvcg.harness.models.resident import release_models
 from uvcg.harness.protect.defaults import MOST_STEPS
 from uvcg.harness.protect.measure import TRIAL_SIDE, UPLOAD_SCALE, patterns

@@ -13,7 +13,7 @@ from uvcg.harness.media.images import (
     is_from_camera,
     is_still,
 )
-from uvcg.harness.media.output import output_kind
+from uvcg.harness.media.write import output_kind
 from uvcg.harness.util.errors import InputError
 
 _PHOTO_SUFFIXES = JPEG_SUFFIXES | HEIF_SUFFIXES

@@ -14,15 +14,21 @@ from uvcg.harness import registry
 from uvcg.harness.contracts import Protector
 from uvcg.harness.media.clip import open_clip
 from uvcg.harness.media.codec import recompress_jpeg, transcode
-from uvcg.harness.media.output import H264_KINDS, STILL_KINDS, output_kind
-from uvcg.harness.media.write import DEFAULT_CRF, JPEG_QUALITY, JPEG_SUBSAMPLING
+from uvcg.harness.media.write import (
+    DEFAULT_CRF,
+    H264_KINDS,
+    JPEG_QUALITY,
+    JPEG_SUBSAMPLING,
+    STILL_KINDS,
+    output_kind,
+)
 from uvcg.harness.protect.sampling import Sampling, mosaic
 from uvcg.harness.protect.task import Task
 from uvcg.harness.protect.view import enlarge_protection, resize, shrink, view_shape
 from uvcg.harness.run.protection import ProtectorRun, protected_windows
 from uvcg.harness.run.scoring import score
 from uvcg.harness.util.errors import IncompatibleError
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 
 UPLOAD_SCALE, UPLOAD_CRF, UPLOAD_QUALITY = 0.75, 23, 75
 TRIAL_SIDE = 64

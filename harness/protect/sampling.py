@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 
 EXCERPT_FRAMES = 4
 """A frame is uploaded among its neighbours, since a codec treats a lone frame far better."""

@@ -22,7 +22,7 @@ from uvcg.harness.suite.methods import MethodSpec
 from uvcg.harness.suite.preconditions import check_metric, missing_needs
 from uvcg.harness.suite.schema import check_cut
 from uvcg.harness.util.errors import IncompatibleError, InputError
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 from uvcg.harness.util.wording import describe_shape
 
 Source = str | Path | ArrayLike

@@ -8,7 +8,7 @@ from typing import Any
 
 from uvcg.harness.contracts import Protector
 from uvcg.harness.media.clip import Clip
-from uvcg.harness.media.output import H264_KINDS, MOVIE_KINDS, output_kind
+from uvcg.harness.media.write import H264_KINDS, MOVIE_KINDS, output_kind
 from uvcg.harness.models.vae import DEFAULT_VAE
 from uvcg.harness.protect.defaults import DEFAULT_EDIT_SIZE, DEFAULT_PROTECTOR, DEFAULT_SECONDS
 from uvcg.harness.protect.view import view_shape
@@ -16,7 +16,7 @@ from uvcg.harness.suite.choice import Choice
 from uvcg.harness.suite.methods import MethodSpec
 from uvcg.harness.suite.schema import DEFAULT_EPSILON, check_cut, check_epsilon
 from uvcg.harness.util.errors import InputError
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 from uvcg.harness.util.terms import CONTROL_ROLES
 from uvcg.harness.util.wording import describe_shape
 

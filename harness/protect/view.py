@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch.nn import functional
 
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 
 _REACH = 3
 """The sharpening filter's taps on each side of its centre."""

@@ -14,7 +14,7 @@ from uvcg.harness.store.previews import MAX_FRAMES, save_preview
 from uvcg.harness.store.records import Record, Role
 from uvcg.harness.suite.cells import Cell
 from uvcg.harness.util.errors import IncompatibleError, explained, is_disk_full
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 from uvcg.harness.util.wording import without_folders
 
 _LONGEST_REASON = 2000

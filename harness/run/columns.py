@@ -12,7 +12,7 @@ from uvcg.harness.run.stages import HashedPixels, reframed, scored
 from uvcg.harness.suite.cells import Cell
 from uvcg.harness.suite.choice import Choice
 from uvcg.harness.suite.preconditions import missing_needs
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,7 @@ from uvcg.harness.run.journal import Journal
 from uvcg.harness.run.protection import ProtectorRun, protected_windows, window_length
 from uvcg.harness.run.seeding import seeded
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError, refusing_exit
-from uvcg.harness.util.frames import to_frames, to_pixels
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels, to_frames, to_pixels
 from uvcg.harness.util.terms import Prompt
 from uvcg.harness.util.wording import describe_shape
 

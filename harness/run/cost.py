@@ -14,7 +14,7 @@ import torch
 from uvcg.harness.models.device import device, return_free_memory, synchronise
 from uvcg.harness.store.environment import hardware
 from uvcg.harness.store.records import Cost
-from uvcg.harness.util.tally import GRADIENT_EVALUATIONS, counting
+from uvcg.harness.util.progress import GRADIENT_EVALUATIONS, counting
 
 
 class Meter:

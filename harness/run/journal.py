@@ -7,7 +7,7 @@ from uvcg.harness.contracts import State
 from uvcg.harness.store import cache
 from uvcg.harness.store.records import Cost
 from uvcg.harness.util.errors import ContractError
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 
 
 class Journal:

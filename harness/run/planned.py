@@ -20,7 +20,7 @@ from uvcg.harness.store import cache
 from uvcg.harness.store.records import Cost
 from uvcg.harness.suite.cells import Protection
 from uvcg.harness.util.errors import ContractError
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 
 _MEMORY_FIELDS = {"peak_memory_bytes", "peak_allocated_bytes", "baseline_memory_bytes"}
 

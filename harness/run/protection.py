@@ -21,9 +21,8 @@ from uvcg.harness.suite.choice import Choice
 from uvcg.harness.suite.declarations import role_of
 from uvcg.harness.util.errors import ContractError, refusing_exit
 from uvcg.harness.util.files import digest
-from uvcg.harness.util.frames import to_frames, to_pixels
-from uvcg.harness.util.pixels import Pixels
-from uvcg.harness.util.tally import GRADIENT_EVALUATIONS, tally
+from uvcg.harness.util.frames import Pixels, to_frames, to_pixels
+from uvcg.harness.util.progress import GRADIENT_EVALUATIONS, tally
 from uvcg.harness.util.terms import CONTROL_ROLES
 from uvcg.harness.util.wording import describe_shape
 

@@ -11,8 +11,7 @@ from uvcg.harness.contracts import Metric, Sample
 from uvcg.harness.models.device import device
 from uvcg.harness.run.seeding import seeded
 from uvcg.harness.util.errors import ContractError, refusing_exit
-from uvcg.harness.util.frames import to_frames
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels, to_frames
 from uvcg.harness.util.wording import describe_shape
 
 # One frame of 720p, four of 512×512, or a whole small clip.

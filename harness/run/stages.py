@@ -17,8 +17,7 @@ from uvcg.harness.suite.cells import Cell
 from uvcg.harness.suite.choice import Choice
 from uvcg.harness.util.errors import ContractError, IncompatibleError
 from uvcg.harness.util.files import digest
-from uvcg.harness.util.frames import to_frames, to_pixels
-from uvcg.harness.util.pixels import Pixels, pixel_digest
+from uvcg.harness.util.frames import Pixels, pixel_digest, to_frames, to_pixels
 from uvcg.harness.util.terms import Prompt
 from uvcg.harness.util.wording import describe_shape
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock
 
 from uvcg.harness.util.files import cache_folder, write_atomically
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -22,7 +22,7 @@ from pydantic import Field, FiniteFloat, ValidationError, model_validator
 from uvcg.harness.store.records import ClipInfo, Cost, EncoderInfo, Environment, MethodInfo, Score
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.files import write_atomically
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 from uvcg.harness.util.terms import Stored
 from uvcg.harness.util.wording import plain
 

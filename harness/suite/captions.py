@@ -8,11 +8,10 @@ from PIL import Image
 
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.device import device
-from uvcg.harness.models.network import read_network
-from uvcg.harness.models.resident import resident
+from uvcg.harness.models.resident import read_network, resident
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.files import cache_folder, write_atomically
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 
 DEFAULT_CAPTIONER = "Salesforce/blip2-opt-2.7b"
 _MAX_TOKENS = 30

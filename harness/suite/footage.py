@@ -16,7 +16,7 @@ from uvcg.harness.suite.masks import read_mask
 from uvcg.harness.suite.schema import ClipSpec, Suite, clip_name
 from uvcg.harness.suite.targets import choose_target
 from uvcg.harness.util.errors import ContractError, InputError
-from uvcg.harness.util.pixels import Pixels, pixel_digest
+from uvcg.harness.util.frames import Pixels, pixel_digest
 from uvcg.harness.util.wording import describe_bytes
 
 _PREVIEW_FRAMES, _PREVIEW_SIZE = 4, 64

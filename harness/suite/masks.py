@@ -8,7 +8,7 @@ import numpy as np
 from uvcg.harness.media.clip import open_clip
 from uvcg.harness.media.source import fit
 from uvcg.harness.util.errors import InputError
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 from uvcg.harness.util.wording import describe_shape
 
 # Above a codec's noise on black, and below the darkest of DAVIS's object colours, (64, 0, 0).

@@ -22,7 +22,7 @@ from uvcg.harness.suite.locations import is_davis
 from uvcg.harness.suite.methods import MethodSpec
 from uvcg.harness.util.errors import ContractError, InputError
 from uvcg.harness.util.files import digest, file_digest
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 from uvcg.harness.util.terms import CONTROL_ROLES
 from uvcg.harness.util.wording import plain
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from uvcg.harness.util.errors import InputError
-from uvcg.harness.util.pixels import Pixels
+from uvcg.harness.util.frames import Pixels
 
 Strategy = Literal["same-category", "simple"]
 

@@ -24,9 +24,9 @@ from uvcg.harness.store.load import Results, load_results
 from uvcg.harness.store.records import Record
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError
 from uvcg.harness.util.parameters import LocalPath, ModelName
-from uvcg.harness.util.tally import GRADIENT_EVALUATIONS, tally
+from uvcg.harness.util.progress import GRADIENT_EVALUATIONS, tally
 from uvcg.harness.util.terms import Prompt
-from uvcg.protectors.base import EncoderProtector, TargetedProtector
+from uvcg.protectors.encoder_base import EncoderProtector, TargetedProtector
 
 __all__ = [
     "GRADIENT_EVALUATIONS",

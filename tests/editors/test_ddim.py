@@ -5,10 +5,9 @@ import torch
 
 from support.pipelines import assert_near, stock_pipeline
 from uvcg.editors.sdedit import SDEdit
-from uvcg.harness.models.diffusion.ddim import descent
-from uvcg.harness.models.diffusion.denoiser import load_denoiser
-from uvcg.harness.models.diffusion.latents import seeded
-from uvcg.harness.models.diffusion.pipeline import scheduler_config
+from uvcg.harness.models.autoencoder import seeded
+from uvcg.harness.models.denoiser import descent, load_denoiser
+from uvcg.harness.models.pipeline import scheduler_config
 from uvcg.harness.util.terms import Prompt
 
 LATENTS, PREDICTION, NOISE = torch.randn(3, 2, 4, 3, 3, generator=seeded(0))

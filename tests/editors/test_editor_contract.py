@@ -10,9 +10,10 @@ from safetensors.torch import load_file, save_file
 
 from support.clips import pan
 from support.pipelines import assert_far
-from uvcg.editors.diffusion import base
-from uvcg.harness.models.diffusion.denoiser import Denoiser
-from uvcg.harness.models.diffusion.pipeline import pipeline_checkpoint
+from uvcg.editors.diffusion import diffusion_base
+from uvcg.editors.diffusion.diffusion_base import DiffusionEditor
+from uvcg.harness.models.denoiser import Denoiser
+from uvcg.harness.models.pipeline import pipeline_checkpoint
 from uvcg.harness.registry import create, find, names
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError
 from uvcg.harness.util.frames import to_frames, to_pixels
@@ -26,7 +27,7 @@ QUICK = {
 }
 DOG, FOX = Prompt(text="a dog"), Prompt(text="one red fox")
 each_editor = pytest.mark.parametrize(
-    "name", [n for n in names("editor") if issubclass(find("editor", n), base.DiffusionEditor)]
+    "name", [n for n in names("editor") if issubclass(find("editor", n), DiffusionEditor)]
 )
 
 
@@ -58,7 +59,7 @@ def test_an_edit_depends_on_its_own_inputs_alone(name, models, frames, monkeypat
     rival = editor.prepare(frames[:1].flip(3), "a cat", 1)
     assert_far(editor.edit(prepared, FOX, 0), first)
     with monkeypatch.context() as patch:
-        patch.setattr("uvcg.harness.models.diffusion.denoiser.require_finite", lambda _: 1 / 0)
+        patch.setattr("uvcg.harness.models.denoiser.require_finite", lambda _: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             editor.edit(rival, FOX, 1)
 
@@ -70,7 +71,7 @@ def test_an_edit_depends_on_its_own_inputs_alone(name, models, frames, monkeypat
 def test_half_precision_stays_near_full_precision(name, models, frames, monkeypatch):
     editor = build(name, models, "sd2").model_copy(update={"learning_rate": 3e-5})
     full = editor.edit(editor.prepare(frames[:2], "a cat", 0), DOG, 0)
-    monkeypatch.setattr(base, "editing_dtype", lambda: torch.float16)
+    monkeypatch.setattr(diffusion_base, "editing_dtype", lambda: torch.float16)
     half = editor.edit(editor.prepare(frames[:2], "a cat", 0), DOG, 0)
     assert half.dtype == torch.float32
     assert 0 < (half - full).abs().mean() < 0.02
@@ -150,7 +151,7 @@ def test_cuda_agrees_with_the_cpu(name, models, frames, monkeypatch):
 @pytest.mark.checkpoints
 @each_editor
 def test_real_weights_follow_the_prompt(name, monkeypatch):
-    from uvcg.harness.models.clip import DEFAULT_CLIP, load_clip
+    from uvcg.harness.models.embeddings import DEFAULT_CLIP, load_clip
 
     monkeypatch.delenv("UVCG_DEVICE")
     frames = to_frames(pan("chelsea", frames=2, height=512, width=512))

@@ -4,8 +4,8 @@ import torch
 from support.pipelines import assert_far, assert_near, stock_pipeline
 from uvcg.editors.diffusion.propagation import Propagation, draw_keyframes, own_keyframe_weights
 from uvcg.editors.tokenflow import TokenFlow
-from uvcg.harness.models.diffusion.ddim import Schedule
-from uvcg.harness.models.diffusion.latents import seeded
+from uvcg.harness.models.autoencoder import seeded
+from uvcg.harness.models.denoiser import Schedule
 from uvcg.harness.util.terms import Prompt
 
 DOG = Prompt(text="a dog")

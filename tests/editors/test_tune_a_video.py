@@ -9,7 +9,7 @@ from uvcg.editors.diffusion.attention import first_and_previous_frames, transfor
 from uvcg.editors.diffusion.inflation import TemporalAttention
 from uvcg.editors.diffusion.tuning import tune
 from uvcg.editors.tune_a_video import TuneAVideo
-from uvcg.harness.models.diffusion.latents import encode_posterior, seeded
+from uvcg.harness.models.autoencoder import encode_posterior, seeded
 
 LATENTS = torch.randn(3, 4, 8, 8, generator=seeded(0))
 

@@ -12,7 +12,7 @@ from uvcg.harness.store import environment, sources
 from uvcg.harness.suite import choice as choices
 from uvcg.harness.suite.choice import Choice
 from uvcg.harness.suite.methods import MethodSpec
-from uvcg.protectors.base import EncoderProtector
+from uvcg.protectors.encoder_base import EncoderProtector
 
 PLUGIN = """\
 from typing import ClassVar, Literal

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from uvcg.harness.media import limits
+from uvcg.harness.media import source
 from uvcg.harness.media.clip import open_clip, read_clip
 
 TO_WIDE_GAMUT = "format=gbrp,setparams=color_primaries=bt709:color_trc=bt709,zscale=r=tv:npl=203"
@@ -242,10 +242,10 @@ def test_limits_are_checked_before_reading(studio, refused, monkeypatch):
     path = studio.encode("a.mp4")
     assert "over the limit" in refused(read_clip, path, size=20_000)
     assert "1 or more" in refused(read_clip, path, frames=0)
-    monkeypatch.setattr(limits, "MAX_BYTES", 10 * 64 * 48 * 3)
+    monkeypatch.setattr(source, "MAX_BYTES", 10 * 64 * 48 * 3)
     assert "fewer frames" in refused(read_clip, path)
     assert len(read_clip(path, frames=10)) == 10
-    monkeypatch.setattr(limits, "MAX_FRAMES", 23)
+    monkeypatch.setattr(source, "MAX_FRAMES", 23)
     assert "23 frames" in refused(open_clip, studio.remux(path, "b.mkv"))
 
 

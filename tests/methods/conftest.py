@@ -12,8 +12,7 @@ from support.pipelines import save_tiny_pipeline
 from uvcg.harness import registry
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.models.checkpoint import override_variable
-from uvcg.harness.models.clip import DEFAULT_CLIP
-from uvcg.harness.models.dino import DEFAULT_DINO
+from uvcg.harness.models.embeddings import DEFAULT_CLIP, DEFAULT_DINO
 from uvcg.harness.models.lpips import VGG
 from uvcg.harness.models.resident import release_models
 from uvcg.harness.models.vae import DEFAULT_VAE

@@ -4,8 +4,7 @@ import torch
 from support.clips import pan
 from support.encoders import save_random_backbone, save_tiny_clip, save_tiny_dino
 from uvcg.harness.models.checkpoint import override_variable
-from uvcg.harness.models.clip import DEFAULT_CLIP
-from uvcg.harness.models.dino import DEFAULT_DINO
+from uvcg.harness.models.embeddings import DEFAULT_CLIP, DEFAULT_DINO
 from uvcg.harness.models.lpips import ALEXNET, VGG
 from uvcg.harness.models.resident import release_models
 from uvcg.harness.util.frames import to_frames

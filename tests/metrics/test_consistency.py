@@ -10,12 +10,18 @@ from safetensors.torch import load_file, save_file
 from support.clips import pan
 from uvcg.harness.contracts import Sample
 from uvcg.harness.models.checkpoint import override_variable
-from uvcg.harness.models.clip import clip_checkpoint
+from uvcg.harness.models.embeddings import clip_checkpoint
 from uvcg.harness.models.resident import release_models
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import to_frames
-from uvcg.metrics.clip import DEFAULT_CLIP, FrameConsistency, PromptConsistency, load_clip
-from uvcg.metrics.dino import DEFAULT_DINO, DinoConsistency
+from uvcg.metrics.consistency import (
+    DEFAULT_CLIP,
+    DEFAULT_DINO,
+    DinoConsistency,
+    FrameConsistency,
+    PromptConsistency,
+    load_clip,
+)
 
 
 def alone(frames, prompt=None):

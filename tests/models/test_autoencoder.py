@@ -10,7 +10,7 @@ from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.encoder import Encoder, VideoEncoder, load_encoder
 from uvcg.harness.models.vae import Strides, has_autoencoder, read_vae, vae_strides
 from uvcg.harness.util.errors import InputError
-from uvcg.harness.util.tally import counting
+from uvcg.harness.util.progress import counting
 
 VIDEO = ["wan-2.1-vae", "wan-2.2-vae"]
 

@@ -11,7 +11,7 @@ from support.vae import build_tiny_vae
 from uvcg.harness.models import checkpoint
 from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.checkpoint import Checkpoint
-from uvcg.harness.models.diffusion.pipeline import pipeline_checkpoint
+from uvcg.harness.models.pipeline import pipeline_checkpoint
 from uvcg.harness.models.vae import encoder_fingerprint, vae_checkpoint
 from uvcg.harness.util.errors import InputError
 

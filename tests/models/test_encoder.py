@@ -9,7 +9,7 @@ from uvcg.harness.models.vae import encoder_fingerprint, read_vae, vae_checkpoin
 from uvcg.harness.models.winograd import WinogradConv
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import pad_to_multiple
-from uvcg.harness.util.tally import counting
+from uvcg.harness.util.progress import counting
 
 
 @pytest.mark.parametrize("shape", [(1, 8, 8), (3, 5, 7), (1, 1, 1), (1, 44, 50), (9, 16, 16)])

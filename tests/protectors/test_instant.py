@@ -18,7 +18,7 @@ from uvcg.harness.suite.load import load_suite
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import to_frames, to_pixels
 from uvcg.protectors.eraser import SHIPPED_WEIGHTS
-from uvcg.protectors.instant_training import Recipe, train
+from uvcg.protectors.instant_training import TrainingRecipe, train
 from uvcg.protectors.uvcg_instant import InstantUVCG
 
 CLIP = pan(frames=2)
@@ -52,7 +52,7 @@ def test_one_pass_needs_no_encoder():
 
 def test_the_shipped_weights_are_small_and_say_what_they_saw():
     assert SHIPPED_WEIGHTS.stat().st_size < 2e6
-    assert InstantUVCG().trained_against() == sorted(Recipe.models)
+    assert InstantUVCG().trained_against() == sorted(TrainingRecipe.models)
 
 
 @pytest.mark.parametrize("robust", [False, True])
@@ -142,7 +142,7 @@ def test_a_file_of_other_weights_is_refused(tmp_path):
 
 
 def test_interrupted_training_resumes_to_the_same_weights(tiny_vae, tmp_path):
-    recipe = Recipe((tiny_vae,), pictures=3, reading=2, alone=2, together=2)
+    recipe = TrainingRecipe((tiny_vae,), pictures=3, reading=2, alone=2, together=2)
     train(recipe, whole := tmp_path / "whole.safetensors")
     train(replace(recipe, together=0), parts := tmp_path / "parts.safetensors")
     halfway = load_file(parts)["heads.plain.paints.weight"].clone()
@@ -165,10 +165,10 @@ def test_interrupted_training_resumes_to_the_same_weights(tiny_vae, tmp_path):
 )
 def test_a_recipe_that_cannot_train_is_refused(tiny_vae, tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
-        train(Recipe((tiny_vae,), **changes), tmp_path / "out.safetensors")
+        train(TrainingRecipe((tiny_vae,), **changes), tmp_path / "out.safetensors")
 
 
 def test_training_refuses_a_video_encoder_before_any_work(tiny_vae, tmp_path):
     video = str(save_tiny_vae(tmp_path / "wan", "wan-2.1-vae"))
     with pytest.raises(InputError, match="encodes video"):
-        train(Recipe((tiny_vae, video)), tmp_path / "out.safetensors")
+        train(TrainingRecipe((tiny_vae, video)), tmp_path / "out.safetensors")

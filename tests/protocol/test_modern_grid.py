@@ -12,7 +12,7 @@ from support.vae import save_tiny_vae
 from uvcg.harness import registry
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.models.checkpoint import override_variable
-from uvcg.harness.models.clip import DEFAULT_CLIP
+from uvcg.harness.models.embeddings import DEFAULT_CLIP
 from uvcg.harness.suite.load import load_suite
 
 SHARED_ENCODERS = {

@@ -10,7 +10,7 @@ from support.pipelines import save_tiny_pipeline
 from uvcg.harness.api import run_suite
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.models.checkpoint import override_variable
-from uvcg.harness.models.clip import DEFAULT_CLIP
+from uvcg.harness.models.embeddings import DEFAULT_CLIP
 from uvcg.harness.models.lpips import VGG
 from uvcg.harness.suite.load import load_suite
 

@@ -13,7 +13,7 @@ import torch
 
 from uvcg.harness.contracts import Countermeasure, Editor, Metric, Protector
 from uvcg.harness.util.errors import IncompatibleError
-from uvcg.harness.util.tally import GRADIENT_EVALUATIONS, tally
+from uvcg.harness.util.progress import GRADIENT_EVALUATIONS, tally
 
 
 def log(event):

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from PIL import Image
 from torch import Tensor
 
-from uvcg.editors.pipelines.base import PipelineEditor, padded_images, round_up, trimmed
+from uvcg.editors.pipelines.pipeline_base import PipelineEditor, padded_images, round_up, trimmed
 from uvcg.harness.models.vae import vae_strides
 from uvcg.harness.models.wan import GROUP
 

@@ -8,11 +8,10 @@ from pydantic import Field
 from torch import Tensor
 
 from uvcg.harness.contracts import Editor
+from uvcg.harness.models.autoencoder import decode_latents
 from uvcg.harness.models.checkpoint import Checkpoint
-from uvcg.harness.models.diffusion.ddim import Steps
-from uvcg.harness.models.diffusion.denoiser import Denoiser, editing_dtype, load_denoiser
-from uvcg.harness.models.diffusion.latents import decode_latents
-from uvcg.harness.models.diffusion.pipeline import pipeline_checkpoint, require_denoiser
+from uvcg.harness.models.denoiser import Denoiser, Steps, editing_dtype, load_denoiser
+from uvcg.harness.models.pipeline import pipeline_checkpoint, require_denoiser
 from uvcg.harness.models.vae import load_vae
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from uvcg.harness.contracts import Editor
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
-from uvcg.harness.models.pipelines import (
+from uvcg.harness.models.pipeline import (
     NETWORKS,
     components,
     load_pipeline,

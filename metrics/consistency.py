@@ -1,13 +1,25 @@
-"""The paper's two consistency scores, on CLIP (Radford et al., 2021) through open_clip."""
+"""Consistency on image embeddings: the paper's two CLIP scores, and frame consistency on DINOv2."""
 
 from collections.abc import Iterable
 from statistics import fmean
 from typing import ClassVar
 
+from PIL.Image import Image
+from torch import Tensor
+
 from uvcg.harness.contracts import Sample, StreamingMetric
 from uvcg.harness.models.checkpoint import Checkpoint
-from uvcg.harness.models.clip import DEFAULT_CLIP, clip_checkpoint, load_clip
-from uvcg.harness.models.embeddings import consecutive_cosine
+from uvcg.harness.models.device import device
+from uvcg.harness.models.embeddings import (
+    DEFAULT_CLIP,
+    DEFAULT_DINO,
+    clip_checkpoint,
+    consecutive_cosine,
+    dino_checkpoint,
+    embed_frames,
+    load_clip,
+    load_dino,
+)
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Direction, Scope
@@ -55,3 +67,32 @@ class FrameConsistency(_ClipMetric):
     def score_parts(self, parts: Iterable[Sample]) -> float:
         clip = load_clip(self.model)
         return consecutive_cosine(clip.images(part.other) for part in parts)
+
+
+class DinoConsistency(StreamingMetric):
+    """DINOv2 cosine between consecutive frames."""
+
+    version = 1
+    libraries = ("pillow", "transformers")
+    scope: ClassVar[Scope] = "clip"
+    stronger: ClassVar[Direction] = "lower"
+    needs = frozenset({"motion"})
+
+    model: ModelName = DEFAULT_DINO
+    """A hub id or a folder in transformers' layout."""
+
+    def checkpoints(self) -> list[Checkpoint]:
+        return [dino_checkpoint(self.model)]
+
+    def encoders(self) -> list[str]:
+        return []
+
+    def score_parts(self, parts: Iterable[Sample]) -> float:
+        network, processor = load_dino(self.model)
+
+        def class_tokens(images: list[Image]) -> Tensor:
+            inputs = processor(images=images, return_tensors="pt").to(device())
+            tokens: Tensor = network(**inputs).pooler_output
+            return tokens
+
+        return consecutive_cosine(embed_frames(part.other, class_tokens) for part in parts)

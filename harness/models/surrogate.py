@@ -6,12 +6,11 @@ from torch import Tensor, nn
 
 from uvcg.harness.models.arrangement import Arrangement
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
+from uvcg.harness.models.denoiser import Denoiser, load_denoiser
 from uvcg.harness.models.device import gradient_dtype
-from uvcg.harness.models.diffusion.denoiser import Denoiser, load_denoiser
-from uvcg.harness.models.diffusion.pipeline import pipeline_checkpoint, require_denoiser
-from uvcg.harness.models.normalisation import Normalisation
+from uvcg.harness.models.pipeline import pipeline_checkpoint, require_denoiser
 from uvcg.harness.models.resident import resident
-from uvcg.harness.models.vae import is_modern, read_vae
+from uvcg.harness.models.vae import Normalisation, is_modern, read_vae
 from uvcg.harness.util.errors import IncompatibleError
 
 

@@ -1,0 +1,170 @@
+"""Stable Diffusion's U-Net, with its text encoder and its DDIM noise schedule."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
+from math import sqrt
+from typing import Annotated, Any, Self
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from uvcg.harness.models.autoencoder import require_finite
+from uvcg.harness.models.device import device
+from uvcg.harness.models.pipeline import pipeline_checkpoint, scheduler_config
+from uvcg.harness.models.resident import read_network, resident
+
+Steps = Annotated[int, Field(ge=1, le=500)]
+"""Beyond 500, evenly spaced whole timesteps no longer span the thousand that were trained."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How much of a latent is signal at each timestep, and the moves between timesteps."""
+
+    signal: tuple[float, ...]
+    """ᾱ, by timestep."""
+    predicts_velocity: bool
+
+    def timesteps(self, steps: int) -> list[int]:
+        """From the noisiest down: 981, 961, …, 1 for 50 steps."""
+        stride = len(self.signal) // steps
+        return [1 + stride * step for step in reversed(range(steps))]
+
+    def add_noise(self, clean: Tensor, noise: Tensor, timestep: int) -> Tensor:
+        """Clean latents as they would be at this timestep, given their noise."""
+        kept, added = self._shares(timestep)
+        return kept * clean + added * noise
+
+    def noise_in(self, noisy: Tensor, clean: Tensor, timestep: int) -> Tensor:
+        """The noise that `add_noise` would have needed."""
+        kept, added = self._shares(timestep)
+        return (noisy - kept * clean) / added
+
+    def ideal_prediction(self, clean: Tensor, noise: Tensor, timestep: int) -> Tensor:
+        """What the U-Net is trained to give."""
+        kept, added = self._shares(timestep)
+        return kept * noise - added * clean if self.predicts_velocity else noise
+
+    def move(
+        self,
+        latents: Tensor,
+        prediction: Tensor,
+        origin: int,
+        destination: int,
+        fresh_noise: Tensor | None = None,
+    ) -> Tensor:
+        """One step in either direction, with η = 0, or downwards with η = 1 if given noise."""
+        kept, added = self._shares(origin)
+        if self.predicts_velocity:
+            clean, noise = kept * latents - added * prediction, kept * prediction + added * latents
+        else:
+            clean, noise = (latents - added * prediction) / kept, prediction
+        if fresh_noise is not None:
+            renewed = (1 - self.signal[origin] / self.signal[destination]) / added**2
+            noise = sqrt(1 - renewed) * noise + sqrt(renewed) * fresh_noise
+        return self.add_noise(clean, noise, destination)
+
+    def invert(
+        self, latents: Tensor, timesteps: Sequence[int], predict: Callable[[Tensor, int], Tensor]
+    ) -> Iterator[tuple[int, Tensor]]:
+        """Climb from clean latents, yielding each timestep with its latents."""
+        for origin, destination in pairwise([0, *sorted(timesteps)]):
+            # The U-Net is told the timestep being reached, whose latents are not yet known.
+            latents = self.move(latents, predict(latents, destination), origin, destination)
+            yield destination, latents
+
+    def sample(
+        self, latents: Tensor, timesteps: Sequence[int], predict: Callable[[Tensor, int], Tensor]
+    ) -> Tensor:
+        """Descend from latents at the first timestep to clean ones."""
+        for origin, destination in descent(timesteps):
+            latents = self.move(latents, predict(latents, origin), origin, destination)
+        return latents
+
+    def _shares(self, timestep: int) -> tuple[float, float]:
+        return sqrt(self.signal[timestep]), sqrt(1 - self.signal[timestep])
+
+
+def descent(timesteps: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """The origin and destination of each sampling step."""
+    return pairwise([*timesteps, 0])
+
+
+@dataclass(frozen=True)
+class Denoiser:
+    """Takes and gives float32 latents, whatever precision the U-Net runs in."""
+
+    unet: Any
+    dtype: torch.dtype
+    tokenizer: Any
+    text_encoder: Any
+    schedule: Schedule
+
+    def embed(self, text: str) -> Tensor:
+        """The context (1, 77, D) for a prompt."""
+        tokens = self.tokenizer(text, padding="max_length", truncation=True, return_tensors="pt")
+        context: Tensor = self.text_encoder(tokens.input_ids.to(device())).last_hidden_state
+        return context
+
+    def predict(self, latents: Tensor, timestep: float, context: Tensor) -> Tensor:
+        """The noise or velocity, as the schedule says, given one context or one for each latent."""
+        context = context.to(self.dtype).expand(len(latents), -1, -1)
+        prediction = self.unet(latents.to(self.dtype), timestep, context).sample
+        return require_finite(prediction.float())
+
+    def guided(self, text: str, negative: str, scale: float) -> Callable[[Tensor, int], Tensor]:
+        """Prediction with classifier-free guidance.
+
+        Each branch has a pass of its own, so a patched layer sees one clip as its whole batch.
+        """
+        contexts = self.embed(negative), self.embed(text)
+
+        def predict(latents: Tensor, timestep: int) -> Tensor:
+            away, towards = (self.predict(latents, timestep, context) for context in contexts)
+            return guide(away, towards, scale)
+
+        return predict
+
+    def fork(self) -> Self:
+        """A copy with its own layers and the same weights, which costs no device memory.
+
+        Editors patch a fork and then drop it, so no patch can outlive its edit or reach another.
+        The weights are shared: replace a parameter before training it.
+        """
+        shared = {id(t): t for t in chain(self.unet.parameters(), self.unet.buffers())}
+        return replace(self, unet=copy.deepcopy(self.unet, shared))
+
+
+def editing_dtype() -> torch.dtype:
+    """Half precision on CUDA, as all four editors' authors use."""
+    return torch.float16 if device().type == "cuda" else torch.float32
+
+
+def guide(negative: Tensor, positive: Tensor, scale: float) -> Tensor:
+    """Classifier-free guidance."""
+    return negative + scale * (positive - negative)
+
+
+@resident
+def load_denoiser(model: str, dtype: torch.dtype) -> Denoiser:
+    """A pipeline's denoiser, with its U-Net in `dtype`. It is loaded once for each precision."""
+    from diffusers import DDIMScheduler, UNet2DConditionModel
+    from transformers import CLIPTextModel, CLIPTokenizer
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    folder = pipeline_checkpoint(model).fetch()
+    scheduler = DDIMScheduler.from_config(scheduler_config(model))
+    return Denoiser(
+        unet=read_network(UNet2DConditionModel, folder / "unet", dtype).to(device()),
+        dtype=dtype,
+        tokenizer=CLIPTokenizer.from_pretrained(folder / "tokenizer"),
+        text_encoder=read_network(CLIPTextModel, folder / "text_encoder").to(device()),
+        schedule=Schedule(
+            signal=tuple(scheduler.alphas_cumprod.tolist()),
+            predicts_velocity=scheduler.config.prediction_type == "v_prediction",
+        ),
+    )

@@ -1,1 +1,0 @@
-"""Stable Diffusion's denoiser, as editors and protectors share it."""

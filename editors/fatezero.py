@@ -20,7 +20,7 @@ from uvcg.editors.diffusion.attention import (
 from uvcg.editors.diffusion.diffusion_base import DiffusionEditor, Share
 from uvcg.editors.diffusion.fusion import Blend, Fusion
 from uvcg.editors.diffusion.inflation import TemporalBias, add_temporal_branches, pool_norms
-from uvcg.harness.models.autoencoder import encode_posterior, seeded
+from uvcg.harness.models.autoencoder import encode_posterior, seeded_generator
 from uvcg.harness.models.denoiser import Denoiser, descent, guide
 from uvcg.harness.models.device import device
 from uvcg.harness.models.pipeline import require_standard_blocks
@@ -93,7 +93,7 @@ class FateZero(DiffusionEditor):
         require_standard_blocks(self.model)
 
     def analyse(self, frames: Tensor, caption: str, seed: int) -> Trajectory:
-        generator = seeded(seed)
+        generator = seeded_generator(seed)
         clean = encode_posterior(self.model, frames).sample(generator)
         video = self.video_denoiser(generator)
         predict = partial(video.predict, context=video.embed(caption))

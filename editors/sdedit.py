@@ -7,7 +7,12 @@ from pydantic import Field
 from torch import Tensor
 
 from uvcg.editors.diffusion.diffusion_base import FRAMES_PER_PASS, DiffusionEditor
-from uvcg.harness.models.autoencoder import Posterior, encode_posterior, gaussian_like, seeded
+from uvcg.harness.models.autoencoder import (
+    Posterior,
+    encode_posterior,
+    gaussian_like,
+    seeded_generator,
+)
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 
@@ -27,7 +32,7 @@ class SDEdit(DiffusionEditor):
         return encode_posterior(self.model, frames)
 
     def denoise(self, analysis: Posterior, prompt: Prompt, seed: int) -> Tensor:
-        schedule, generator = self.denoiser.schedule, seeded(seed)
+        schedule, generator = self.denoiser.schedule, seeded_generator(seed)
         timesteps = schedule.timesteps(self.steps)[-max(1, int(self.strength * self.steps)) :]
         clean = analysis.sample(generator)
         noisy = schedule.add_noise(clean, gaussian_like(clean, generator), timesteps[0])

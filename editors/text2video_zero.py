@@ -13,7 +13,7 @@ from uvcg.editors.diffusion.attention import (
     transformer_blocks,
 )
 from uvcg.editors.diffusion.diffusion_base import DiffusionEditor
-from uvcg.harness.models.autoencoder import gaussian_like, load_autoencoder, seeded
+from uvcg.harness.models.autoencoder import gaussian_like, load_autoencoder, seeded_generator
 from uvcg.harness.models.denoiser import Denoiser
 from uvcg.harness.models.pipeline import scheduler_config
 from uvcg.harness.util.parameters import ModelName
@@ -65,7 +65,7 @@ class Text2VideoZero(DiffusionEditor):
         text, negative = video.embed(instruction), video.embed(self.negative_prompt)
         branches = (images, text), (images, negative), (torch.zeros_like(images), negative)
 
-        generator = seeded(seed)
+        generator = seeded_generator(seed)
         latents = gaussian_like(images, generator) * float(scheduler.init_noise_sigma)
         for timestep in scheduler.timesteps:
             scaled = scheduler.scale_model_input(latents, timestep)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from uvcg.editors.diffusion.diffusion_base import FRAMES_PER_PASS, DiffusionEditor, Share
 from uvcg.editors.diffusion.propagation import Propagation, draw_keyframes
-from uvcg.harness.models.autoencoder import encode_posterior, seeded
+from uvcg.harness.models.autoencoder import encode_posterior, seeded_generator
 from uvcg.harness.models.denoiser import Steps, descent, guide
 from uvcg.harness.models.pipeline import require_standard_blocks
 from uvcg.harness.util.parameters import ModelName
@@ -78,7 +78,11 @@ class TokenFlow(DiffusionEditor):
         return Inversion(caption, clean, schedule.noise_in(kept[grid[-1]], clean, grid[-1]), kept)
 
     def denoise(self, analysis: Inversion, prompt: Prompt, seed: int) -> Tensor:
-        denoiser, schedule, generator = self.denoiser, self.denoiser.schedule, seeded(seed)
+        denoiser, schedule, generator = (
+            self.denoiser,
+            self.denoiser.schedule,
+            seeded_generator(seed),
+        )
         texts = analysis.caption, self.negative_prompt, prompt.text
         contexts = torch.cat([denoiser.embed(text) for text in texts])
         pnp = self.mode == "pnp"

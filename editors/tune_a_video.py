@@ -16,7 +16,7 @@ from uvcg.editors.diffusion.attention import (
 from uvcg.editors.diffusion.diffusion_base import DiffusionEditor, Guidance
 from uvcg.editors.diffusion.inflation import TemporalAttention, add_temporal_branches, pool_norms
 from uvcg.editors.diffusion.tuning import tune
-from uvcg.harness.models.autoencoder import Posterior, encode_posterior, seeded
+from uvcg.harness.models.autoencoder import Posterior, encode_posterior, seeded_generator
 from uvcg.harness.models.denoiser import Denoiser, Steps
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
@@ -49,7 +49,7 @@ class TuneAVideo(DiffusionEditor):
     """The authors mark them as trainable, but their checkpointing lets no gradient reach them."""
 
     def analyse(self, frames: Tensor, caption: str, seed: int) -> Tuned:
-        generator = seeded(seed)
+        generator = seeded_generator(seed)
         video = self.video_denoiser(generator)
         count = self.tuning_steps
         if count is None:

@@ -1,4 +1,4 @@
-"""What a real codec does to a clip."""
+"""Compressing and decompressing pixels in memory, with H.264, H.265 or JPEG."""
 
 from collections.abc import Iterator
 from fractions import Fraction
@@ -37,7 +37,7 @@ def transcode(pixels: Pixels, codec: Codec, crf: int, preset: Preset = "medium")
 def transcode_frames(
     pixels: Pixels, codec: Codec, crf: int, preset: Preset = "medium"
 ) -> Iterator[Pixels]:
-    """The frames of `transcode`, each as soon as the codec gives it up."""
+    """Stream the frames of `transcode`, each as soon as it is decoded."""
     height, width = pixels.shape[1:3]
     encoder_name, decoder_name, options = _CODECS[codec]
     to_codec, from_codec = Converter(), Converter()

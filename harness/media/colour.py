@@ -1,4 +1,4 @@
-"""Between FFmpeg's frames and 8-bit BT.709 RGB, the one colour space used everywhere else."""
+"""Converting between FFmpeg's frames and 8-bit BT.709 RGB, which all the rest of uvcg uses."""
 
 from functools import cache
 from typing import Any
@@ -72,7 +72,7 @@ def is_hdr(frame: VideoFrame) -> bool:
 
 
 def declare_yuv(encoder: VideoCodecContext, tagged: bool = True) -> None:
-    """Declare what `Converter.to_yuv` makes, as BT.709 if `tagged`. Tags alone convert nothing."""
+    """Set an encoder up for the frames of `Converter.to_yuv`. `tagged` labels them as BT.709."""
     encoder.pix_fmt = "yuv420p"
     if tagged:
         encoder.colorspace = BT709_MATRIX
@@ -90,7 +90,7 @@ class Converter:
         self._scaler = VideoReformatter()
 
     def to_yuv(self, pixels: Pixels, min_side: int = 2, matrix: int = BT709_MATRIX) -> VideoFrame:
-        """Limited-range 4:2:0, with the bottom and right edges repeated to even sides."""
+        """Convert RGB to limited-range 4:2:0, repeating the last row or column of an odd side."""
         down, right = (max(side % 2, min_side - side) for side in pixels.shape[:2])
         if down or right:
             pixels = np.pad(pixels, ((0, down), (0, right), (0, 0)), "edge")
@@ -104,7 +104,7 @@ class Converter:
         )
 
     def to_rgb(self, frame: VideoFrame) -> Pixels:
-        """(height, width, 3) bytes, by the frame's matrix, range, transfer curve and primaries."""
+        """Convert a frame to RGB (H, W, 3), by its matrix, range, transfer curve and primaries."""
         if is_untagged(frame):
             frame.colorspace = assumed_matrix(frame.width, frame.height)
         layout = "rgb48le" if _is_wide(frame) else "rgb24"
@@ -135,7 +135,7 @@ def _tone_map(codes: NDArray[Any], frame: VideoFrame) -> Pixels:
 
 @cache
 def _linear_light(transfer: int) -> Light:
-    """Light for each 16-bit code, by BT.2100. White is 1, except in HLG, where the peak is."""
+    """The linear light of each 16-bit code, by BT.2100. 1 is white, or in HLG the peak."""
     signal = np.linspace(0, 1, 2**16)
     if transfer == ColorTrc.SMPTE2084:
         root = signal ** (1 / 78.84375)

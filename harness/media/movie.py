@@ -18,7 +18,7 @@ from uvcg.harness.util.frames import Pixels
 
 
 class Movie:
-    """FFV1 in Matroska, or H.264 in MP4 or MOV. `files` closes what it opens, come what may."""
+    """A video file being written: FFV1 in Matroska, or H.264 in MP4 or MOV. `files` closes it."""
 
     def __init__(
         self, path: Path, kind: str, first: Pixels, like: Clip | None, crf: int, files: ExitStack
@@ -128,7 +128,7 @@ _WARM_UP = Fraction(1, 10)
 
 
 class Sound:
-    """Every sound track of `source` that has a decoder, as a new track of `output`."""
+    """Carries each decodable sound track of `source` into `output`, in step with the frames."""
 
     def __init__(self, source: InputContainer, output: OutputContainer, timing: Timing) -> None:
         tracks = [track for track in source.streams.audio if track.codec_context]
@@ -137,11 +137,11 @@ class Sound:
         ]
         self.origin = min([timing.start, *starts])
         """The time in the source, in seconds, that becomes zero."""
-        self._carriers: dict[int, _Copier | _Converter] = {}
+        self._carriers: dict[int, _Copier | _AacConverter] = {}
         for track in tracks:
             # Where recordings meet, the sound must be cut or padded to the sample.
             copied = len(timing.shifts) == 1 and _can_copy(track, output.format.name)
-            carrier = _Copier(track, output) if copied else _Converter(track, output)
+            carrier = _Copier(track, output) if copied else _AacConverter(track, output)
             self._carriers[track.index] = carrier
             carrier.track.disposition = track.disposition
             if language := track.language:
@@ -160,7 +160,7 @@ class Sound:
     def flush(self) -> None:
         """Write what the decoders and encoders still hold."""
         for carrier in self._carriers.values():
-            if isinstance(carrier, _Converter):
+            if isinstance(carrier, _AacConverter):
                 carrier.flush()
 
     def _shifted(
@@ -203,7 +203,7 @@ class _Copier:
         self._output.mux(packet)
 
 
-class _Converter:
+class _AacConverter:
     """Makes AAC that follows the packets' times: gaps become silence, and overlaps are cut."""
 
     def __init__(self, source: AudioStream, output: OutputContainer) -> None:

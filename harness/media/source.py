@@ -19,7 +19,7 @@ MAX_SIDE = 16_384
 MAX_PIXELS = 80_000_000
 MAX_FRAMES = 1_000_000
 MAX_BYTES = 8 * 2**30
-"""For a whole clip held at once. Streaming has no such limit."""
+"""The limit on a whole clip held in memory. Streaming has none."""
 
 
 def check_size(path: Path, width: int, height: int) -> None:
@@ -58,7 +58,7 @@ class Timing:
     """The times of a clip's frames, on one unbroken clock."""
 
     tick: Fraction = Fraction(1, DEFAULT_RATE)
-    """In seconds. At a constant rate it is one frame."""
+    """The clock's unit, in seconds. At a constant rate it is one frame's duration."""
     start: Fraction = Fraction(0)
     """The first frame's time on its file's clock, in seconds, which the sound shares."""
     edges: tuple[int, ...] = ()
@@ -70,7 +70,7 @@ class Timing:
     def from_stamps(
         cls, stamps: Sequence[int], last_duration: int, tick: Fraction, rate: Fraction
     ) -> Self:
-        """From sorted timestamps. `rate` is what the file claims, and is used only if it fits."""
+        """The timing of sorted timestamps. `rate`, which the file claims, is used if it fits."""
         start, period = stamps[0] * tick, 1 / (rate * tick)
         offsets = [stamp - stamps[0] for stamp in stamps]
         offsets.append(offsets[-1] + (last_duration or round(period)))
@@ -94,7 +94,7 @@ class Timing:
         return (frames_per_tick / self.tick).limit_denominator(100_000)
 
     def seconds(self, index: int) -> Fraction:
-        """From `start` to a frame, or to the clip's end for the index after the last."""
+        """The seconds from `start` to a frame. The index after the last gives the clip's end."""
         return (self.edges[index] if self.edges else index) * self.tick
 
 
@@ -104,9 +104,9 @@ def mend_clock(
     """Make each recording in a file start where the one before it ends.
 
     Args:
-        spans: Of the frames, as they are decoded. At least one has a timestamp.
+        spans: Each frame's span, in the order of decoding. At least one has a timestamp.
         period: The duration of a frame that states none.
-        is_break: Given the timestamp that was due and the one that came.
+        is_break: Says whether a new recording starts, given the expected and actual timestamps.
 
     Returns:
         Every frame's timestamp, and the ticks that were added in each recording.
@@ -142,12 +142,12 @@ class SoundClock:
 
 @dataclass(frozen=True, kw_only=True)
 class Clip(ABC):
-    """Holds no pixels and no open file."""
+    """A video, image or folder of frames that has been checked. It holds no pixels or open file."""
 
     path: Path
-    """Absolute."""
+    """The absolute path of the file or folder."""
     width: int
-    """As displayed: upright, in square pixels."""
+    """The width as displayed: upright, in square pixels."""
     height: int
     count: int
     is_hdr: bool = False
@@ -189,7 +189,7 @@ class Clip(ABC):
 
     @abstractmethod
     def _decode(self, wanted: Container[int]) -> Generator[Pixels, None, None]:
-        """Those wanted of exactly `count` frames of `width` by `height`, or an `InputError`."""
+        """Yield the frames whose indices are `wanted`. Raise `InputError` if any is damaged."""
 
 
 def fit(pixels: Pixels, height: int, width: int) -> Pixels:

@@ -154,7 +154,7 @@ _DESCRIPTION_FIELDS = 8 + _HEADER.size + 78
 
 
 class Rectangle(NamedTuple):
-    """Part of a frame, in pixels."""
+    """A part of a frame, in pixels."""
 
     left: int
     top: int
@@ -199,7 +199,7 @@ def _child(parent: BinaryIO, kind: bytes, skip: int = 0) -> BinaryIO:
 
 @dataclass(frozen=True)
 class View:
-    """How frames of one stored size are shown."""
+    """How a player shows frames of one stored size: cropped, in square pixels, and upright."""
 
     stored: tuple[int, int]
     """Width and height."""

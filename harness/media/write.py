@@ -35,7 +35,7 @@ _FILE_MANAGERS_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 def output_kind(output: str | Path) -> Kind:
-    """A `Path` has lost its trailing slash, so pass what the user typed."""
+    """The format that an output's name asks for. Pass it as typed: a `Path` drops a final slash."""
     path = Path(output).expanduser()
     if str(output).endswith(("/", os.sep)) or not path.suffix or os.path.isdir(path):  # noqa: PTH112
         return "folder"
@@ -53,7 +53,7 @@ def is_lossless(output: str | Path) -> bool:
 
 
 def check_output(output: str | Path, source: Path | None, overwrite: bool, frames: int = 1) -> None:
-    """Refuse now whatever would stop `frames` frames from being written. It changes nothing."""
+    """Raise `InputError` if `frames` frames could not be written to `output`. Write nothing."""
     kind, path = output_kind(output), _real(output)
     if kind in STILL_KINDS and frames > 1:
         raise InputError(f"{output} holds one frame, not {frames}: write to .mkv or a folder/")
@@ -112,7 +112,7 @@ def _hidden_beside(path: Path, suffix: str) -> Path:
 
 
 def _within(inner: Path, outer: Path) -> bool:
-    """By identity, which sees through hard links and case-blind file systems."""
+    """Whether `inner` is `outer` or lies in it, even by a hard link or in another letter case."""
     lineage = (inner, *inner.parents)
     return outer.exists() and any(path.exists() and path.samefile(outer) for path in lineage)
 
@@ -172,7 +172,7 @@ JPEG_QUALITY, JPEG_SUBSAMPLING = 95, "4:4:4"
 
 
 class Writer:
-    """Takes (H, W, 3) frames one at a time. The first sets the size."""
+    """An output that takes (H, W, 3) frames one at a time. The first frame sets the size."""
 
     def __init__(
         self, output: str | Path, partial: Path, like: Clip | None, crf: int, files: ExitStack
@@ -258,7 +258,7 @@ def trial_writer(output: str | Path, like: Clip) -> Iterator[Writer]:
 
 
 def check_timing_and_sound(output: str | Path, like: Clip, frames: int) -> None:
-    """Refuse now a clock or a sound that the output cannot hold, by trying tiny frames."""
+    """Raise `InputError` if `output` cannot hold `like`'s timing or sound. It tries tiny frames."""
     if output_kind(output) in MOVIE_KINDS:
         with trial_writer(output, like) as writer:
             for _ in range(frames):

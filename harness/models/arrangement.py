@@ -28,7 +28,7 @@ class Arrangement:
     forget_inputs: bool = True
     """Keep no convolution's input, which only the gradient of its weights would need."""
     winograd: bool = False
-    """Convolve in fewer multiplications. This is for float32 on a CPU."""
+    """Use Winograd's convolution, which is faster in float32 on a CPU."""
 
     @classmethod
     def for_device(cls) -> Self:

@@ -32,7 +32,7 @@ class Autoencoder:
         Above 1, a latent frame also depends on the frames before its own.
         """
         self.normalisation = Normalisation.of(self._vae)
-        """Between these latents and those that the model's denoiser works on."""
+        """Converts these latents to those that the model's denoiser works on, and back."""
 
     @property
     def fingerprint(self) -> str:
@@ -69,7 +69,7 @@ class Autoencoder:
         return (torch.cat(parts) / 2 + 0.5).clamp(0, 1)
 
     def reconstruct(self, frames: Tensor) -> Tensor:
-        """The round trip, at the frames' own count and size."""
+        """Encode and decode frames. The result has their count and size."""
         count, _, height, width = frames.shape
         return self.decode(self.encode(frames))[:count, :, :height, :width]
 
@@ -88,7 +88,7 @@ class Posterior:
     deviation: Tensor
 
     def sample(self, generator: torch.Generator) -> Tensor:
-        """One draw, which is the same on every device."""
+        """Draw latents from the posterior. A seed gives the same draw on every device."""
         return self.mean + self.deviation * gaussian_like(self.mean, generator)
 
 
@@ -104,23 +104,23 @@ def encode_posterior(model: str, frames: Tensor) -> Posterior:
 
 
 def decode_latents(model: str, latents: Tensor) -> Tensor:
-    """Frames in [0, 1], still padded to whole latents."""
+    """Decode a U-Net's latents to frames in [0, 1], which are still padded to whole latents."""
     autoencoder = load_autoencoder(model)
     return autoencoder.decode(autoencoder.normalisation.undo(require_finite(latents)))
 
 
-def seeded(seed: int) -> torch.Generator:
-    """A generator on the CPU."""
+def seeded_generator(seed: int) -> torch.Generator:
+    """A random generator on the CPU, with this seed."""
     return torch.Generator().manual_seed(seed)
 
 
 def gaussian_like(latents: Tensor, generator: torch.Generator) -> Tensor:
-    """Drawn on the CPU, so that a seed means the same on every device."""
+    """Noise shaped like `latents`. It is drawn on the CPU, so a seed means the same everywhere."""
     return torch.randn(latents.shape, generator=generator).to(latents.device)
 
 
 def require_finite(latents: Tensor) -> Tensor:
-    """Such latents decode to blank frames, which would score as perfect protection."""
+    """Refuse NaN and infinity, which decode to blank frames and so pass for perfect protection."""
     if not latents.isfinite().all():
         raise ContractError("the latents hold NaN or infinity")
     return latents

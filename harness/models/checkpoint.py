@@ -43,7 +43,7 @@ def override_variable(name: str) -> str:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Some files of the model that an alias, a hub id or a folder names."""
+    """The files that a method needs from a model, which an alias, a hub id or a folder names."""
 
     name: str
     layouts: tuple[tuple[str, ...], ...]
@@ -72,7 +72,7 @@ class Checkpoint:
 
     @property
     def source(self) -> str:
-        """A hub id or a folder."""
+        """The hub id or folder that the name stands for, after any override."""
         return os.environ.get(override_variable(self.name)) or ALIASES.get(self.name, self.name)
 
     def find(self) -> Path | None:
@@ -125,7 +125,7 @@ class Checkpoint:
         return self.size
 
     def describe(self) -> ModelInfo:
-        """What a record keeps: the hub's commit, or the digest of a local folder's files."""
+        """Identify the weights for a record, by the hub's commit or a local folder's digest."""
         if not self._is_local():
             return ModelInfo(name=self.name, source=self.source, revision=self.fetch().name)
         digests = "".join(file_digest(file) for file in self.files())
@@ -194,7 +194,7 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class WeightsFile(Checkpoint):
-    """What `Checkpoint.file` returns. Its override variable names a folder that holds the file."""
+    """Weights in a single file. Their override variable names a folder that holds the file."""
 
     location: str
     filename: str
@@ -202,7 +202,7 @@ class WeightsFile(Checkpoint):
 
     @property
     def source(self) -> str:
-        """A path, a URL or a hub id."""
+        """The file's path, URL or `hf://` address, after any override."""
         if folder := os.environ.get(override_variable(self.name)):
             return str(Path(folder, self.filename))
         return self.location

@@ -17,19 +17,19 @@ from uvcg.harness.models.pipeline import pipeline_checkpoint, scheduler_config
 from uvcg.harness.models.resident import read_network, resident
 
 Steps = Annotated[int, Field(ge=1, le=500)]
-"""Beyond 500, evenly spaced whole timesteps no longer span the thousand that were trained."""
+"""A count of DDIM steps. Over 500, evenly spaced timesteps no longer span the trained thousand."""
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """How much of a latent is signal at each timestep, and the moves between timesteps."""
+    """DDIM's noise schedule, with sampling and inversion. Timestep 0 is the clean latent."""
 
     signal: tuple[float, ...]
-    """ᾱ, by timestep."""
+    """ᾱ, the share of a latent's variance that is signal, by timestep."""
     predicts_velocity: bool
 
     def timesteps(self, steps: int) -> list[int]:
-        """From the noisiest down: 981, 961, …, 1 for 50 steps."""
+        """The timesteps of sampling, noisiest first: 981, 961, …, 1 for 50 steps."""
         stride = len(self.signal) // steps
         return [1 + stride * step for step in reversed(range(steps))]
 
@@ -39,12 +39,12 @@ class Schedule:
         return kept * clean + added * noise
 
     def noise_in(self, noisy: Tensor, clean: Tensor, timestep: int) -> Tensor:
-        """The noise that `add_noise` would have needed."""
+        """The noise with which `add_noise` would turn `clean` into `noisy`."""
         kept, added = self._shares(timestep)
         return (noisy - kept * clean) / added
 
     def ideal_prediction(self, clean: Tensor, noise: Tensor, timestep: int) -> Tensor:
-        """What the U-Net is trained to give."""
+        """The U-Net's training target: the noise, or the velocity."""
         kept, added = self._shares(timestep)
         return kept * noise - added * clean if self.predicts_velocity else noise
 
@@ -56,7 +56,7 @@ class Schedule:
         destination: int,
         fresh_noise: Tensor | None = None,
     ) -> Tensor:
-        """One step in either direction, with η = 0, or downwards with η = 1 if given noise."""
+        """Take one DDIM step up or down, with η = 0. With `fresh_noise`, step down with η = 1."""
         kept, added = self._shares(origin)
         if self.predicts_velocity:
             clean, noise = kept * latents - added * prediction, kept * prediction + added * latents
@@ -70,7 +70,7 @@ class Schedule:
     def invert(
         self, latents: Tensor, timesteps: Sequence[int], predict: Callable[[Tensor, int], Tensor]
     ) -> Iterator[tuple[int, Tensor]]:
-        """Climb from clean latents, yielding each timestep with its latents."""
+        """Run DDIM inversion from clean latents, yielding each timestep with its latents."""
         for origin, destination in pairwise([0, *sorted(timesteps)]):
             # The U-Net is told the timestep being reached, whose latents are not yet known.
             latents = self.move(latents, predict(latents, destination), origin, destination)
@@ -79,7 +79,7 @@ class Schedule:
     def sample(
         self, latents: Tensor, timesteps: Sequence[int], predict: Callable[[Tensor, int], Tensor]
     ) -> Tensor:
-        """Descend from latents at the first timestep to clean ones."""
+        """Run DDIM sampling, from latents at the first timestep to clean ones."""
         for origin, destination in descent(timesteps):
             latents = self.move(latents, predict(latents, origin), origin, destination)
         return latents
@@ -95,7 +95,7 @@ def descent(timesteps: Sequence[int]) -> Iterator[tuple[int, int]]:
 
 @dataclass(frozen=True)
 class Denoiser:
-    """Takes and gives float32 latents, whatever precision the U-Net runs in."""
+    """A U-Net with its text encoder and schedule. Latents are float32, whatever `dtype` is."""
 
     unet: Any
     dtype: torch.dtype
@@ -110,7 +110,7 @@ class Denoiser:
         return context
 
     def predict(self, latents: Tensor, timestep: float, context: Tensor) -> Tensor:
-        """The noise or velocity, as the schedule says, given one context or one for each latent."""
+        """Predict the noise or velocity in latents, given one context or one for each latent."""
         context = context.to(self.dtype).expand(len(latents), -1, -1)
         prediction = self.unet(latents.to(self.dtype), timestep, context).sample
         return require_finite(prediction.float())
@@ -139,12 +139,12 @@ class Denoiser:
 
 
 def editing_dtype() -> torch.dtype:
-    """Half precision on CUDA, as all four editors' authors use."""
+    """The precision of an editor's U-Net: float16 on CUDA, as its authors use, or else float32."""
     return torch.float16 if device().type == "cuda" else torch.float32
 
 
 def guide(negative: Tensor, positive: Tensor, scale: float) -> Tensor:
-    """Classifier-free guidance."""
+    """Combine two predictions by classifier-free guidance."""
     return negative + scale * (positive - negative)
 
 

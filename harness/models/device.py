@@ -17,7 +17,7 @@ _DEVICE_FILES = Path("/dev")
 
 
 def device() -> torch.device:
-    """CUDA, MPS or the CPU, whichever comes first, unless `UVCG_DEVICE` names one."""
+    """The device to compute on: `UVCG_DEVICE`, or else the first of CUDA, MPS and the CPU."""
     present = {
         "cuda": torch.cuda.is_available(),
         "mps": torch.backends.mps.is_available(),
@@ -31,7 +31,7 @@ def device() -> torch.device:
 
 
 def gradient_dtype() -> torch.dtype:
-    """bfloat16 where the hardware has it, and float32 otherwise, unless `UVCG_DTYPE` names one.
+    """The gradients' precision: `UVCG_DTYPE`, or bfloat16 if the hardware has it, or float32.
 
     Never float16: input gradients underflow in it, and SDXL's encoder overflows.
     """
@@ -117,7 +117,8 @@ def _gpu_is_offered() -> bool:
 
 
 def _has_kernels() -> bool:
-    """A binary (sm) serves later GPUs of its own generation, and PTX (compute) any later GPU."""
+    """Whether PyTorch was built for this GPU."""
+    # A binary (sm) serves later GPUs of its own generation, and PTX (compute) any later GPU.
     builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     if not builds:  # AMD's GPUs also appear as CUDA, under other names.
         return True

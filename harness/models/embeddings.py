@@ -22,7 +22,7 @@ _BATCH_FRAMES = 16
 
 
 def embed_frames(frames: Tensor, embed: Callable[[list[Image.Image]], Tensor]) -> Tensor:
-    """Unit embeddings (T, D), with no gradient.
+    """Embed frames (T, 3, H, W) as unit vectors (T, D), with no gradient.
 
     The frames go through 8-bit images, so that each model's own preprocessing applies unchanged.
     """
@@ -65,11 +65,11 @@ class ClipModel:
         self._tokenizer = open_clip.get_tokenizer(name)
 
     def images(self, frames: Tensor) -> Tensor:
-        """(T, D) for frames (T, 3, H, W) in [0, 1], resized and centre-cropped as CLIP expects."""
+        """Embed frames (T, 3, H, W) in [0, 1] as (T, D), after CLIP's resize and centre crop."""
         return embed_frames(frames, self._embed)
 
     def texts(self, texts: list[str]) -> Tensor:
-        """(N, D) for N texts, each cut to the model's context."""
+        """Embed N texts as (N, D), each cut to the model's context length."""
         tokens = self._tokenizer(texts).to(device())
         embeddings: Tensor = self.network.encode_text(tokens, normalize=True)
         return embeddings

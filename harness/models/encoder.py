@@ -39,7 +39,7 @@ class Encoder:
         self._dtype = gradient_dtype()
         self._arrangement = arrangement or Arrangement.for_device()
         self.layers = nn.Sequential(vae.encoder, vae.quant_conv or nn.Identity())
-        """From inputs in [-1, 1] to the posterior's moments."""
+        """The network, which maps inputs in [-1, 1] to the posterior's moments."""
         self._arrangement.apply(self.layers)
 
     def after(self, earlier: Tensor | None) -> "Encoder":
@@ -128,11 +128,11 @@ class VideoEncoder(Encoder):
         return follower
 
     def batch_size(self, frames: Tensor) -> int:
-        """All of them, since each latent depends on the frames before it."""
+        """The frames go through in one batch, since each latent depends on those before it."""
         return len(frames)
 
     def _cache_after(self, frames: Tensor) -> wan.Cache:
-        """Taking a recent cache one group further gives the same as encoding all the frames."""
+        """The convolutions' cache after these frames, continued from a recent one if possible."""
         cache: wan.Cache = []
         news = frames
         for index, (known, its_cache) in enumerate(self._recent):

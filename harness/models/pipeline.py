@@ -12,7 +12,7 @@ from uvcg.harness.util.errors import IncompatibleError, InputError
 
 # Named one by one, because the repositories also hold a safety checker and several copies of
 # each network.
-_NETWORKS = (
+_SD_FILES = (
     "unet/config.json",
     "unet/diffusion_pytorch_model.safetensors",
     "vae/config.json",
@@ -43,8 +43,8 @@ _STANDARD_BLOCKS = {
 
 
 def pipeline_checkpoint(model: str) -> Checkpoint:
-    """The U-Net, autoencoder, text encoder, tokenizer and schedule."""
-    layouts = (_NETWORKS + _HUB_TOKENIZER, _NETWORKS + _RESAVED_TOKENIZER)
+    """Stable Diffusion's files: the U-Net, autoencoder, text encoder, tokenizer and schedule."""
+    layouts = (_SD_FILES + _HUB_TOKENIZER, _SD_FILES + _RESAVED_TOKENIZER)
     return Checkpoint(model, layouts, size=_SIZES.get(model))
 
 
@@ -83,7 +83,7 @@ def require_standard_blocks(model: str) -> None:
 NETWORKS = ("text_encoder", "transformer", "vae")
 
 # Named one by one, because the repositories also hold sample videos and spare copies of weights.
-_FILES = (
+_TRANSFORMER_FILES = (
     "model_index.json",
     "scheduler/scheduler_config.json",
     "tokenizer/*",
@@ -96,7 +96,7 @@ _FILES = (
 
 def transformer_checkpoint(model: str, size: int | None = None) -> Checkpoint:
     """The files of a pipeline with one text encoder, one transformer and one autoencoder."""
-    return Checkpoint(model, (_FILES,), size=size)
+    return Checkpoint(model, (_TRANSFORMER_FILES,), size=size)
 
 
 def components(model: str) -> dict[str, tuple[str, str]]:
@@ -111,7 +111,7 @@ def components(model: str) -> dict[str, tuple[str, str]]:
 
 @resident
 def load_pipeline(kind: str, model: str, float32_vae: bool) -> Any:
-    """A frozen instance of diffusers' class `kind`.
+    """Load a transformer pipeline, as a frozen instance of diffusers' class `kind`.
 
     On CUDA each network stays in the host's memory until its turn comes, because together they can
     fill a card of 24 GB.

@@ -14,7 +14,7 @@ from uvcg.harness.util.errors import InputError
 
 
 def read_network(kind: Any, folder: Path, dtype: torch.dtype = torch.float32) -> Any:
-    """A frozen instance of the class `kind`, on the CPU."""
+    """Load a frozen diffusers or transformers network on the CPU. Refuse incomplete weights."""
     try:
         network, report = kind.from_pretrained(
             folder, dtype=dtype, use_safetensors=True, output_loading_info=True

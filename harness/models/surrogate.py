@@ -16,20 +16,20 @@ from uvcg.harness.util.errors import IncompatibleError
 
 @dataclass(frozen=True)
 class Surrogate:
-    """What follows the shared `Encoder`, in the same precision, under an empty prompt."""
+    """A differentiable U-Net and decoder, in `Encoder`'s precision, with an empty prompt."""
 
     denoiser: Denoiser
     context: Tensor
     decoder: nn.Module
     normalisation: Normalisation
-    """Between the encoder's latents and the denoiser's."""
+    """Converts the encoder's latents to the denoiser's, and back."""
 
     def predict(self, latents: Tensor, timestep: int) -> Tensor:
         """The U-Net's prediction for the denoiser's latents."""
         return self.denoiser.predict(latents, timestep, self.context)
 
     def decode(self, latents: Tensor) -> Tensor:
-        """Their images, about [-1, 1] but not clamped, which would stop gradients."""
+        """Decode latents to images in about [-1, 1]. Clamping them would stop gradients."""
         images: Tensor = self.decoder(self.normalisation.undo(latents).to(self.denoiser.dtype))
         return images.float()
 
@@ -50,7 +50,7 @@ def require_surrogate(model: str) -> None:
 
 @resident
 def load_surrogate(model: str) -> Surrogate:
-    """The pipeline, which repeats each block in the backward pass to fit a 12 GB card."""
+    """Load the surrogate. It runs each block again in the backward pass, to fit a 12 GB card."""
     denoiser, vae = load_denoiser(model, gradient_dtype()).fork(), read_vae(model)
     denoiser.unet.enable_gradient_checkpointing()
     vae.enable_gradient_checkpointing()

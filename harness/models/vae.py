@@ -62,7 +62,7 @@ def has_autoencoder(model: str) -> bool:
 
 
 def is_modern(model: str) -> bool:
-    """Whether it is known, without the network, to have Wan's or FLUX.2's kind of autoencoder."""
+    """Whether a model is known, offline, to have Wan's or FLUX.2's kind of autoencoder."""
     return model in _MODERN_SIZES or (has_autoencoder(model) and _class_name(model) != _CLASSES[0])
 
 
@@ -72,7 +72,7 @@ def vae_strides(model: str) -> Strides:
 
 
 def read_vae(model: str) -> Any:
-    """A private, frozen copy on the CPU, of the diffusers class that its configuration names."""
+    """Load a private, frozen copy of a model's autoencoder on the CPU."""
     import diffusers
 
     return read_network(getattr(diffusers, _class_name(model)), _folder(model))
@@ -80,7 +80,7 @@ def read_vae(model: str) -> Any:
 
 @resident
 def load_vae(model: str) -> Any:
-    """The shared float32 copy on the device in use."""
+    """A model's autoencoder in float32, on the device in use. It is loaded once and shared."""
     vae = read_vae(model).to(device())
     if device().type == "cpu" and Strides.of(vae).temporal == 1:
         use_winograd(vae)
@@ -145,7 +145,7 @@ def _encoder_digests(path: Path) -> list[str]:
 
 @dataclass(frozen=True)
 class Normalisation:
-    """(z − offset) × scale, for latents (L, C, h, w).
+    """The scale on which a denoiser takes latents z (L, C, h, w): (z − offset) × scale.
 
     Both tensors are tiles (C or 1, p, p). FLUX.2 standardises each place in a 2×2 patch on its
     own; for every other model p is 1.
@@ -156,7 +156,7 @@ class Normalisation:
 
     @classmethod
     def of(cls, vae: Any) -> Self:
-        """What diffusers' pipelines apply after one of its autoencoders."""
+        """The normalisation that diffusers' pipelines apply after this autoencoder."""
         config = vae.config
         if hasattr(vae, "bn"):
             shape, variance = (-1, *config.patch_size), vae.bn.running_var + config.batch_norm_eps
@@ -167,15 +167,15 @@ class Normalisation:
         return cls(offset.view(-1, 1, 1).to(device()), scale.view(-1, 1, 1).to(device()))
 
     def apply(self, latents: Tensor) -> Tensor:
-        """From the encoder's latents to the denoiser's."""
+        """Convert the encoder's latents to the denoiser's."""
         return self.stretch(latents - _tiled(self.offset, latents))
 
     def stretch(self, differences: Tensor) -> Tensor:
-        """The same for differences between latents, such as deviations, which take no offset."""
+        """Scale differences between latents, such as deviations, which take no offset."""
         return differences * _tiled(self.scale, differences)
 
     def undo(self, latents: Tensor) -> Tensor:
-        """From the denoiser's latents to the decoder's."""
+        """Convert the denoiser's latents to the decoder's."""
         return latents / _tiled(self.scale, latents) + _tiled(self.offset, latents)
 
 

@@ -58,7 +58,7 @@ def encode_group(vae: Any, group: Tensor, cache: Cache) -> Tensor:
 
 
 def decode_group(vae: Any, latent: Tensor, cache: Cache) -> Tensor:
-    """The group, about [-1, 1], for one latent frame (1, C, h, w). It advances `cache`."""
+    """Decode one latent frame (1, C, h, w) to its frames, in about [-1, 1]. It advances `cache`."""
     from diffusers.models.autoencoders.autoencoder_kl_wan import unpatchify
 
     first = not cache

@@ -45,7 +45,7 @@ class WinogradConv(nn.Module):
 
     @cached_property
     def kernel(self) -> Tensor:
-        """Four times the size of the weights, so a layer that never runs does without it."""
+        """The transformed weights. They are four times the size, so they are made on first use."""
         kernel = (_KERNEL @ self._taps.reshape(9, -1)).view(36, *self._taps.shape[2:])
         del self._taps
         return kernel

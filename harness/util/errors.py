@@ -38,7 +38,7 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def explained(error: BaseException) -> BaseException:
-    """The error as one whose message is a whole reason, and whose class any process knows."""
+    """Convert any error to one of uvcg's, which can cross processes and be a cell's reason."""
     if isinstance(error, KeyboardInterrupt) or is_disk_full(error):
         return error
     for kind in (IncompatibleError, InputError, ProcessLostError, ContractError):
@@ -62,7 +62,7 @@ def refusing_exit() -> Iterator[None]:
 
 
 def describe_death(exit_code: int) -> str:
-    """How a process ended, from its exit status or else minus the signal that killed it."""
+    """Say how a process ended. A negative `exit_code` is the signal that killed it."""
     if exit_code >= 0:
         return f"it exited with status {exit_code} before its work was done"
     if -exit_code == signal.SIGKILL:

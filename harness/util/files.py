@@ -11,17 +11,17 @@ from platformdirs import user_cache_path, user_data_path
 
 
 def cache_folder() -> Path:
-    """Where all that can be computed again goes."""
+    """The folder for results that can be computed again: `UVCG_CACHE`, or the user's cache."""
     return Path(os.environ.get("UVCG_CACHE") or user_cache_path("uvcg")).expanduser().absolute()
 
 
 def data_folder() -> Path:
-    """Where downloaded data sets go. Pruning the cache leaves them alone."""
+    """The folder for downloaded data sets: `UVCG_DATA`, or the user's. Pruning leaves it alone."""
     return Path(os.environ.get("UVCG_DATA") or user_data_path("uvcg")).expanduser().absolute()
 
 
 def write_atomically(path: Path, *content: str | bytes | memoryview) -> None:
-    """Afterwards `path` holds all of `content`, or is as it was."""
+    """Write all of `content` to `path`. A failure leaves the file as it was."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:

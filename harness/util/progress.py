@@ -1,4 +1,7 @@
-"""Reporting work as it is done: the counts that a protector tallies, and the progress bar."""
+"""Reporting work as it is done: the counts that a protector tallies, and the progress bar.
+
+rich is imported only for a bar, since an encoder tallies on machines that lack it too.
+"""
 
 import threading
 import time
@@ -6,16 +9,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Self
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-from rich.table import Column
+from typing import TYPE_CHECKING, Self
 
 from uvcg.harness.util.errors import ContractError
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
 GRADIENT_EVALUATIONS = "gradient_evaluations"
-"""One per frame per backward pass. The shared `Encoder` counts these by itself."""
+"""The count of one frame's backward passes, summed over frames. `Encoder` tallies it by itself."""
 
 # Not a context variable: autograd runs its hooks on threads of its own.
 _listeners: list[Callable[[str, int], None]] = []
@@ -58,14 +60,17 @@ def clock(seconds: float) -> str:
 
 
 def seconds_left(elapsed: float, done: float, total: float) -> float | None:
-    """The time that the rest of the work will take at the pace so far, once there is a pace."""
+    """The seconds that the rest of the work will take at the pace so far, or None at its start."""
     return elapsed * (total - done) / done if done else None
 
 
 class ProgressBar:
-    """Shows how much of `total` is done, for as long as its `with` block lasts."""
+    """A bar with an ETA for `total` units of work. Without a terminal it prints a line at times."""
 
-    def __init__(self, console: Console, total: float) -> None:
+    def __init__(self, console: "Console", total: float) -> None:
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+        from rich.table import Column
+
         self._console, self._total = console, total
         self._start = time.monotonic()
         self._description = self._text = "starting"

@@ -31,10 +31,14 @@ MetricRole = Literal["erasure", "prompt", "perceptual", "fidelity", "aim"]
 
 
 class Stored(BaseModel):
+    """The base of what is saved as JSON: it is immutable, and refuses unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="strings")
 
 
 class Prompt(Stored):
+    """The edit that an editor is asked to make."""
+
     text: str
     """A description of the edited video."""
     instruction: str | None = None
@@ -46,6 +50,8 @@ class Prompt(Stored):
 
 
 class ModelInfo(Stored):
+    """The weights that a method used, as a record identifies them."""
+
     name: str
     """The alias or id as given, or a local folder's last component."""
     source: str

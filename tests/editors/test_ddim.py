@@ -5,12 +5,12 @@ import torch
 
 from support.pipelines import assert_near, stock_pipeline
 from uvcg.editors.sdedit import SDEdit
-from uvcg.harness.models.autoencoder import seeded
+from uvcg.harness.models.autoencoder import seeded_generator
 from uvcg.harness.models.denoiser import descent, load_denoiser
 from uvcg.harness.models.pipeline import scheduler_config
 from uvcg.harness.util.terms import Prompt
 
-LATENTS, PREDICTION, NOISE = torch.randn(3, 2, 4, 3, 3, generator=seeded(0))
+LATENTS, PREDICTION, NOISE = torch.randn(3, 2, 4, 3, 3, generator=seeded_generator(0))
 each_prediction = pytest.mark.parametrize("shape", ["sd1", "velocity"])
 
 
@@ -63,7 +63,7 @@ def test_the_training_target_of_a_velocity_model_is_diffusers(models):
 def test_sdedit_is_diffusers_img2img(shape, models, frames):
     editor = SDEdit(model=models[shape], steps=4, strength=0.6)
     expected = stock_pipeline("StableDiffusionImg2ImgPipeline", models[shape])(
-        ["a dog"] * 3, frames, 0.6, 4, generator=seeded(5), output_type="latent"
+        ["a dog"] * 3, frames, 0.6, 4, generator=seeded_generator(5), output_type="latent"
     )
     edited = editor.denoise(editor.analyse(frames, "", 5), Prompt(text="a dog"), 5)
     assert_near(edited, expected.images)

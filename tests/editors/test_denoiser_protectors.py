@@ -10,7 +10,7 @@ from support.clips import pan
 from support.encoders import save_tiny_clip
 from support.pipelines import assert_near, stock_pipeline
 from uvcg.harness.contracts import Window
-from uvcg.harness.models.autoencoder import seeded
+from uvcg.harness.models.autoencoder import seeded_generator
 from uvcg.harness.util.errors import IncompatibleError, InputError
 from uvcg.harness.util.progress import GRADIENT_EVALUATIONS, counting
 from uvcg.protectors.photoguard_diffusion import PhotoGuardDiffusion
@@ -28,7 +28,9 @@ def search(tmp_path_factory):
 
 
 def window(frames, start=0):
-    return Window(frames[start : start + 1], None, 2, seeded(start), start, "clip", len(frames))
+    return Window(
+        frames[start : start + 1], None, 2, seeded_generator(start), start, "clip", len(frames)
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -57,17 +59,19 @@ def test_instruct_pix2pix_is_no_surrogate(kind, models):
 def test_photoguard_differentiates_diffusers_img2img(model, frames):
     pipeline = stock_pipeline("StableDiffusionImg2ImgPipeline", model)
     latents = pipeline(
-        "", frames[:1], 1, 2, eta=1, generator=seeded(3), output_type="latent"
+        "", frames[:1], 1, 2, eta=1, generator=seeded_generator(3), output_type="latent"
     ).images
     expected = pipeline.vae.decode(latents / pipeline.vae.config.scaling_factor).sample
     protector = PhotoGuardDiffusion(model=model, denoising_steps=2)
-    assert_near(protector.img2img(frames[:1], seeded(3)), expected)
+    assert_near(protector.img2img(frames[:1], seeded_generator(3)), expected)
 
 
 def test_photoguard_steps_towards_grey(models, frames):
     protector = PhotoGuardDiffusion(model=models["sd1"], steps=1, samples=1, denoising_steps=2)
     protected, _ = protector.protect(window(frames), {})
-    before, after = (protector.img2img(x, seeded(0)).norm() for x in (frames[:1], protected))
+    before, after = (
+        protector.img2img(x, seeded_generator(0)).norm() for x in (frames[:1], protected)
+    )
     assert after < before
 
 

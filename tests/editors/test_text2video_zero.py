@@ -4,7 +4,7 @@ import torch
 from support.pipelines import assert_far, assert_near, stock_pipeline
 from uvcg.editors.diffusion.attention import transformer_blocks
 from uvcg.editors.text2video_zero import Text2VideoZero
-from uvcg.harness.models.autoencoder import seeded
+from uvcg.harness.models.autoencoder import seeded_generator
 from uvcg.harness.util.terms import Prompt
 
 ORDER = "make it a dog"
@@ -17,7 +17,12 @@ def editor(models):
 
 def test_the_discarded_slot_is_the_stock_pipelines(editor, frames):
     expected = stock_pipeline("StableDiffusionInstructPix2PixPipeline", editor.model)(
-        [ORDER] * 3, frames, 2, image_guidance_scale=1.5, generator=seeded(4), output_type="latent"
+        [ORDER] * 3,
+        frames,
+        2,
+        image_guidance_scale=1.5,
+        generator=seeded_generator(4),
+        output_type="latent",
     ).images
     chunk = editor.edit_chunk(editor.video_denoiser(), editor.analyse(frames, "", 4), ORDER, 4)
     assert_near(chunk[0], expected[0])
@@ -29,7 +34,7 @@ def test_attention_is_diffusers_cross_frame_processor(editor):
         "diffusers.pipelines.deprecated.text_to_video_synthesis.pipeline_text_to_video_zero"
     )
     layer = next(iter(transformer_blocks(editor.video_denoiser().unet).values())).attn1
-    groups = torch.randn(3, 4, 10, layer.query_dim, generator=seeded(0))
+    groups = torch.randn(3, 4, 10, layer.query_dim, generator=seeded_generator(0))
     expected = module.CrossFrameAttnProcessor2_0(batch_size=3)(layer, groups.flatten(0, 1))
     assert_near(torch.cat([layer(group) for group in groups]), expected)
 

@@ -4,7 +4,7 @@ import torch
 from support.pipelines import assert_far, assert_near, stock_pipeline
 from uvcg.editors.diffusion.propagation import Propagation, draw_keyframes, own_keyframe_weights
 from uvcg.editors.tokenflow import TokenFlow
-from uvcg.harness.models.autoencoder import seeded
+from uvcg.harness.models.autoencoder import seeded_generator
 from uvcg.harness.models.denoiser import Schedule
 from uvcg.harness.util.terms import Prompt
 
@@ -36,7 +36,7 @@ def test_identical_frames_each_give_the_single_frame_result(model, frames):
 def test_only_injection_lets_the_source_reach_a_keyframe(model):
     denoiser = TokenFlow(model=model).denoiser
     flow = Propagation(denoiser, denoiser.embed("a cat").repeat(3, 1, 1), 1, inject=True)
-    latents, source, other = torch.randn(3, 1, 4, 8, 8, generator=seeded(0))
+    latents, source, other = torch.randn(3, 1, 4, 8, 8, generator=seeded_generator(0))
     for flow.inject_attention, flow.inject_features, compare in [
         (False, False, assert_near),
         (True, False, assert_far),
@@ -51,7 +51,7 @@ def test_weights_follow_the_chunks_centres():
 
 
 def test_every_frame_can_be_a_keyframe_of_its_own_chunk():
-    generator = seeded(0)
+    generator = seeded_generator(0)
     draws = [draw_keyframes(7, 4, generator) for _ in range(50)]
     assert [set(chunk) for chunk in zip(*draws, strict=True)] == [{0, 1, 2, 3}, {4, 5, 6}]
 

@@ -9,9 +9,9 @@ from uvcg.editors.diffusion.attention import first_and_previous_frames, transfor
 from uvcg.editors.diffusion.inflation import TemporalAttention
 from uvcg.editors.diffusion.tuning import tune
 from uvcg.editors.tune_a_video import TuneAVideo
-from uvcg.harness.models.autoencoder import encode_posterior, seeded
+from uvcg.harness.models.autoencoder import encode_posterior, seeded_generator
 
-LATENTS = torch.randn(3, 4, 8, 8, generator=seeded(0))
+LATENTS = torch.randn(3, 4, 8, 8, generator=seeded_generator(0))
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def editor(model):
 
 
 def test_untrained_and_unbiased_it_is_the_image_unet_on_identical_frames(editor):
-    video, context = editor.video_denoiser(seeded(0)), editor.denoiser.embed("a cat")
+    video, context = editor.video_denoiser(seeded_generator(0)), editor.denoiser.embed("a cat")
     expected = editor.denoiser.predict(LATENTS[:1], 501, context)
     assert_far(video.predict(LATENTS[:1], 501, context), expected)
     for block in transformer_blocks(video.unet).values():
@@ -30,7 +30,7 @@ def test_untrained_and_unbiased_it_is_the_image_unet_on_identical_frames(editor)
 
 
 def test_the_last_frame_reaches_the_first_through_the_norms(editor):
-    video, context = editor.video_denoiser(seeded(0)), editor.denoiser.embed("a cat")
+    video, context = editor.video_denoiser(seeded_generator(0)), editor.denoiser.embed("a cat")
     changed = torch.cat([LATENTS[:2], 3 * LATENTS[2:]])
     assert_far(video.predict(changed, 501, context)[0], video.predict(LATENTS, 501, context)[0])
 
@@ -38,11 +38,19 @@ def test_the_last_frame_reaches_the_first_through_the_norms(editor):
 @pytest.mark.parametrize(("shape", "down_blocks"), [("sd1", False), ("sd2", True)])
 def test_tuning_changes_only_queries_and_temporal_attention(shape, down_blocks, models, frames):
     editor = TuneAVideo(model=models[shape])
-    video = editor.video_denoiser(seeded(0))
+    video = editor.video_denoiser(seeded_generator(0))
     before = {name: weight.clone() for name, weight in video.unet.named_parameters()}
     large = torch.nn.functional.interpolate(frames, (96, 96))
     # The zero output weight lets no gradient reach the rest of its branch until the second step.
-    tune(video, encode_posterior(editor.model, large), "a cat", 2, 1e-3, seeded(0), down_blocks)
+    tune(
+        video,
+        encode_posterior(editor.model, large),
+        "a cat",
+        2,
+        1e-3,
+        seeded_generator(0),
+        down_blocks,
+    )
     changed = {name for name, new in video.unet.named_parameters() if not new.equal(before[name])}
     listed = {name for name in before if re.search(r"attn\d\.to_q|temporal", name)}
     assert changed == {name for name in listed if down_blocks or "down_blocks" not in name}
@@ -55,9 +63,9 @@ def test_frames_attend_to_the_first_and_the_previous():
 
 
 def test_temporal_attention_mixes_frames_and_not_positions():
-    attention = TemporalAttention(8, 2, seeded(0))
+    attention = TemporalAttention(8, 2, seeded_generator(0))
     attention.output.copy_(torch.eye(8))
-    features = torch.randn(3, 5, 8, generator=seeded(1))
+    features = torch.randn(3, 5, 8, generator=seeded_generator(1))
     changed = features.clone()
     changed[2, 4] *= -1
     assert_near(attention(changed)[:, :4], attention(features)[:, :4])

@@ -36,10 +36,9 @@ from uvcg.harness.models.embeddings import (
 from uvcg.harness.run.protection import ProtectorRun, protected_windows, warm_up
 from uvcg.harness.store.entries import read_differences, read_entry
 from uvcg.harness.store.environment import environment
-from uvcg.harness.suite.choice import Choice
 from uvcg.harness.suite.footage import Footage, gather_footage
 from uvcg.harness.suite.load import load_suite
-from uvcg.harness.suite.methods import MethodSpec
+from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod
 from uvcg.harness.util.files import digest
 from uvcg.harness.util.frames import Pixels, pixel_digest, to_frames, to_pixels
 
@@ -224,8 +223,8 @@ def print_table(name: str, clips: list[Footage], folder: Path, without: list[str
             print(f"| {label} | {' | '.join(means)} |", flush=True)
 
 
-def _choice(row: Row, folder: Path) -> Choice[Any]:
-    return Choice[Any].resolve(MethodSpec.parse("protector", row.method, folder))
+def _choice(row: Row, folder: Path) -> ResolvedMethod[Any]:
+    return ResolvedMethod[Any].resolve(MethodSpec.parse("protector", row.method, folder))
 
 
 def _rounded(frames: Tensor) -> Tensor:

@@ -12,9 +12,9 @@ from uvcg.harness.run.cell import unfinished
 from uvcg.harness.run.tasks import arrange
 from uvcg.harness.store.folder import ResultFolder
 from uvcg.harness.store.records import Manifest
-from uvcg.harness.suite.builtin import bundled_footage
 from uvcg.harness.suite.cells import plan_cells
 from uvcg.harness.suite.load import load_suite
+from uvcg.harness.suite.locations import bundled_footage
 
 MOST_SECONDS, MOST_GROWTH = 10, 15
 

@@ -20,8 +20,8 @@ from uvcg.harness.store.load import Results, load_results
 from uvcg.harness.store.records import Manifest
 from uvcg.harness.suite.cells import Cell
 from uvcg.harness.suite.load import load_suite
-from uvcg.harness.suite.published import entries_for, with_entries
 from uvcg.harness.suite.schema import Suite
+from uvcg.harness.suite.stand_ins import entries_for, with_entries
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.wording import counted
 

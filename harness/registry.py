@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from uvcg.harness.util.errors import InputError, refusing_exit, suggest
-from uvcg.harness.util.imports import project_files
+from uvcg.harness.util.sources import project_files
 from uvcg.harness.util.static import REQUIRED, Attribute, StaticClass
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from skimage import color, data
 from torch import Tensor
 from torch.nn import functional
 
-from uvcg.harness.suite.builtin import bundled_footage
+from uvcg.harness.suite.locations import bundled_footage
 from uvcg.harness.util.frames import to_frames
 from uvcg.protectors.erasure import resize
 

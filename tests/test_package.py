@@ -12,9 +12,9 @@ import pytest
 import uvcg
 from support.workspace import REPOSITORY
 from uvcg.harness import registry
-from uvcg.harness.suite.choice import Choice
 from uvcg.harness.suite.load import load_suite
-from uvcg.harness.suite.published import entries_for
+from uvcg.harness.suite.methods import ResolvedMethod
+from uvcg.harness.suite.stand_ins import entries_for
 from uvcg.harness.util.files import file_digest
 from uvcg.protectors.eraser import SHIPPED_WEIGHTS
 
@@ -94,7 +94,9 @@ def test_each_published_baseline_still_stands_in_for_its_protector():
     baselines = [entry for entry in entries if entry.info.name in registry.names("protector")]
     assert baselines
     for entry in baselines:
-        namesakes = (Choice.resolve(spec) for spec in listed if spec.name == entry.info.name)
+        namesakes = (
+            ResolvedMethod.resolve(spec) for spec in listed if spec.name == entry.info.name
+        )
         assert any(map(entry.was_made_by, namesakes)), entry.path.name
 
 

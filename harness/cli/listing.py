@@ -7,7 +7,7 @@ import typer
 
 from uvcg.harness import registry
 from uvcg.harness.cli.options import AsJson, Settings, print_json
-from uvcg.harness.suite.builtin import builtin_suites
+from uvcg.harness.suite.locations import builtin_suites
 from uvcg.harness.util.static import REQUIRED, Attribute
 from uvcg.harness.util.wording import describe_bytes
 

@@ -11,9 +11,8 @@ import typer
 from uvcg.harness.cli import (
     clips,
     comparing,
-    data,
+    fetching,
     listing,
-    planning,
     publishing,
     reporting,
     running,
@@ -72,8 +71,8 @@ _add(listing.check, supervised=True)
 _add(publishing.submit)
 _add(publishing.verify)
 _add(publishing.reproduce)
-_add(planning.fetch)
-_add(data.davis)
+_add(fetching.fetch)
+_add(fetching.davis)
 _add(storage.cache)
 
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from uvcg.harness.cli.fetching import print_outline
 from uvcg.harness.cli.options import Settings
-from uvcg.harness.cli.planning import print_outline
 from uvcg.harness.run.cluster import Slurm
 from uvcg.harness.util.errors import InputError
 

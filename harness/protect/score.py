@@ -17,9 +17,7 @@ from uvcg.harness.media.clip import open_clip
 from uvcg.harness.media.source import fit
 from uvcg.harness.models.vae import DEFAULT_VAE, vae_checkpoint
 from uvcg.harness.run.scoring import score
-from uvcg.harness.suite.choice import Choice
-from uvcg.harness.suite.methods import MethodSpec
-from uvcg.harness.suite.preconditions import check_metric, missing_needs
+from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod, check_metric, missing_needs
 from uvcg.harness.suite.schema import check_cut
 from uvcg.harness.util.errors import IncompatibleError, InputError
 from uvcg.harness.util.frames import Pixels
@@ -69,7 +67,7 @@ def score_files(
     count, height, width = first.shape
     aim = None if target is None else _open(target, "target", count, size)
 
-    choices = [Choice[Metric].resolve(spec) for spec in specs]
+    choices = [ResolvedMethod[Metric].resolve(spec) for spec in specs]
     for choice in choices:
         if needs := missing_needs(choice.method, count, aim is not None, prompt is not None):
             raise InputError(f"{choice} needs {_REMEDIES[needs[0]]}")

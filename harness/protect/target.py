@@ -11,7 +11,7 @@ import numpy as np
 
 from uvcg.harness.media.clip import Clip, read_clip
 from uvcg.harness.media.source import fit
-from uvcg.harness.suite.builtin import bundled_footage
+from uvcg.harness.suite.locations import bundled_footage
 from uvcg.harness.util.frames import Pixels
 
 _THUMBNAIL = 32

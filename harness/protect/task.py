@@ -12,8 +12,7 @@ from uvcg.harness.media.write import H264_KINDS, MOVIE_KINDS, output_kind
 from uvcg.harness.models.vae import DEFAULT_VAE
 from uvcg.harness.protect.defaults import DEFAULT_EDIT_SIZE, DEFAULT_PROTECTOR, DEFAULT_SECONDS
 from uvcg.harness.protect.view import view_shape
-from uvcg.harness.suite.choice import Choice
-from uvcg.harness.suite.methods import MethodSpec
+from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod
 from uvcg.harness.suite.schema import DEFAULT_EPSILON, check_cut, check_epsilon
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import Pixels
@@ -56,11 +55,11 @@ class Request:
         """Whether the steps are to be chosen by the time that they take."""
         return self.protector is None and "steps" not in (self.parameters or {})
 
-    def choose_protector(self, is_shared: bool, steps: int = 0) -> Choice[Protector]:
+    def choose_protector(self, is_shared: bool, steps: int = 0) -> ResolvedMethod[Protector]:
         """The protector of a lossy (`is_shared`) or lossless output, with its weights fetched."""
         spec = MethodSpec.parse("protector", self.protector or DEFAULT_PROTECTOR, Path.cwd())
         defaults = {"steps": steps, "robust": is_shared} if self.protector is None else {}
-        choice = Choice[Protector].resolve(
+        choice = ResolvedMethod[Protector].resolve(
             spec.with_parameters({**defaults, **(self.parameters or {})})
         )
         if choice.skip_reason:
@@ -76,7 +75,7 @@ class Task:
     clip: Clip
     output: str | Path
     """As it was typed, since a trailing slash means a folder."""
-    protector: Choice[Protector]
+    protector: ResolvedMethod[Protector]
     target: Clip | None
 
     @property

@@ -18,7 +18,7 @@ from uvcg.harness.store.entries import (
 )
 from uvcg.harness.store.load import Results, load_results
 from uvcg.harness.store.records import Record
-from uvcg.harness.suite.parameters import method_label
+from uvcg.harness.suite.methods import method_label
 from uvcg.harness.util.errors import InputError, suggest
 from uvcg.harness.util.frames import pixel_digest
 from uvcg.harness.util.terms import CONTROL_ROLES

@@ -16,11 +16,11 @@ from uvcg.harness.run.sweep import execute
 from uvcg.harness.store.folder import ResultFolder
 from uvcg.harness.store.load import read_model
 from uvcg.harness.store.records import Record
-from uvcg.harness.suite.builtin import builtin_suites
 from uvcg.harness.suite.cells import Cell, plan_cells
 from uvcg.harness.suite.load import load_suite
-from uvcg.harness.suite.published import Published, announce, cells_of
+from uvcg.harness.suite.locations import builtin_suites
 from uvcg.harness.suite.rebuild import rebuild_cell
+from uvcg.harness.suite.stand_ins import Published, announce, cells_of
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.wording import counted, plain
 

@@ -10,8 +10,7 @@ from uvcg.harness.contracts import Metric
 from uvcg.harness.media.source import fit
 from uvcg.harness.run.stages import HashedPixels, reframed, scored
 from uvcg.harness.suite.cells import Cell
-from uvcg.harness.suite.choice import Choice
-from uvcg.harness.suite.preconditions import missing_needs
+from uvcg.harness.suite.methods import ResolvedMethod, missing_needs
 from uvcg.harness.util.frames import Pixels
 
 
@@ -42,7 +41,7 @@ class Columns:
             if value is not None
         }
 
-    def _of(self, metric: Choice[Metric]) -> Iterator[tuple[str, float | None]]:
+    def _of(self, metric: ResolvedMethod[Metric]) -> Iterator[tuple[str, float | None]]:
         clean, protected, scope = self.clean, self.protected, metric.method.scope
         if scope == "latent":
             # What the countermeasure does to any clip is no erasure by the protection.
@@ -63,7 +62,7 @@ class Columns:
 
     def _score(
         self,
-        metric: Choice[Metric],
+        metric: ResolvedMethod[Metric],
         reference: HashedPixels,
         other: HashedPixels,
         is_whole: bool = False,

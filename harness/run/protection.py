@@ -17,8 +17,7 @@ from uvcg.harness.run.journal import Journal
 from uvcg.harness.run.keys import protection_key
 from uvcg.harness.run.seeding import seeded
 from uvcg.harness.store.records import Cost
-from uvcg.harness.suite.choice import Choice
-from uvcg.harness.suite.declarations import role_of
+from uvcg.harness.suite.methods import ResolvedMethod, role_of
 from uvcg.harness.util.errors import ContractError, refusing_exit
 from uvcg.harness.util.files import digest
 from uvcg.harness.util.frames import Pixels, to_frames, to_pixels
@@ -45,7 +44,9 @@ class ProtectorRun:
     epsilon: int
     seed: int
 
-    def key(self, choice: Choice[Protector], clip_digest: str, target_digest: str | None) -> str:
+    def key(
+        self, choice: ResolvedMethod[Protector], clip_digest: str, target_digest: str | None
+    ) -> str:
         """The key of its result, given digests of whatever decides the frames and the target."""
         outside = self.protector.external_inputs(self.clip_name)
         clip = self.clip_name, clip_digest, target_digest

@@ -14,7 +14,7 @@ from uvcg.harness.run.scoring import score
 from uvcg.harness.run.seeding import seeded
 from uvcg.harness.store import cache
 from uvcg.harness.suite.cells import Cell
-from uvcg.harness.suite.choice import Choice
+from uvcg.harness.suite.methods import ResolvedMethod
 from uvcg.harness.util.errors import ContractError, IncompatibleError
 from uvcg.harness.util.files import digest
 from uvcg.harness.util.frames import Pixels, pixel_digest, to_frames, to_pixels
@@ -111,7 +111,7 @@ class Editing:
 
 def scored(
     cell: Cell,
-    metric: Choice[Metric],
+    metric: ResolvedMethod[Metric],
     reference: HashedPixels,
     other: HashedPixels,
     target: HashedPixels | None,

@@ -16,9 +16,8 @@ from uvcg.harness.run.tasks import Task, arrange
 from uvcg.harness.run.workers import OnTaskProgress, run_in_this_process, run_on_workers
 from uvcg.harness.store.folder import ResultFolder
 from uvcg.harness.store.records import Cost, Record
-from uvcg.harness.suite.budget import breaches
-from uvcg.harness.suite.cells import Cell, plan_cells
-from uvcg.harness.suite.choice import Choice
+from uvcg.harness.suite.cells import Cell, breaches, plan_cells
+from uvcg.harness.suite.methods import ResolvedMethod
 from uvcg.harness.suite.schema import Suite
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError
 from uvcg.harness.util.progress import ProgressBar
@@ -138,6 +137,6 @@ def _run_locally(
     return costs + run_in_this_process(rest, folder, on_progress)
 
 
-def _objects(cells: list[Cell]) -> set[Choice[Method]]:
+def _objects(cells: list[Cell]) -> set[ResolvedMethod[Method]]:
     """The methods that Python code handed over ready made."""
     return {choice for cell in cells for choice in cell.choices if choice.spec.instance}

@@ -11,25 +11,155 @@ from rich.console import Console
 
 from uvcg.harness import registry
 from uvcg.harness.contracts import Countermeasure, Editor, Method, Metric, Protector
+from uvcg.harness.media.clip import open_clip
 from uvcg.harness.models.checkpoint import public_name
 from uvcg.harness.models.vae import DEFAULT_VAE
-from uvcg.harness.store.records import SECOND_SEED, Cost, EncoderInfo, Settings, Verdict
-from uvcg.harness.suite.budget import BudgetCheck, budget_check, short_form
-from uvcg.harness.suite.checks import checked, count_cells
-from uvcg.harness.suite.choice import Choice, describe_encoder
+from uvcg.harness.store.records import (
+    SECOND_SEED,
+    Cost,
+    EncoderInfo,
+    Record,
+    Reduction,
+    Settings,
+    Verdict,
+)
 from uvcg.harness.suite.footage import Footage, gather_footage
-from uvcg.harness.suite.methods import MethodSpec
-from uvcg.harness.suite.preconditions import check_metric
+from uvcg.harness.suite.load import checked, count_cells
+from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod, check_metric, describe_encoder
 from uvcg.harness.suite.schema import METHOD_LISTS, ClipSpec, Suite
 from uvcg.harness.util.files import digest
 from uvcg.harness.util.progress import ProgressBar
 from uvcg.harness.util.terms import Prompt
-from uvcg.harness.util.wording import public_value
+from uvcg.harness.util.wording import GIGABYTE, public_value
+
+_SHORT_STEPS = 3
+
+
+@dataclass(frozen=True)
+class BudgetCheck:
+    """A suite's budget, as it applies to one protection."""
+
+    seconds: float
+    memory_bytes: int
+    whole_evaluations: int | None = None
+    """Set in the short form: the gradient evaluations that the whole workload would take."""
+    reduced_by: tuple[Reduction, ...] = ()
+
+    def verdict(self, cost: Cost) -> Verdict:
+        """Hold a cost to the budget, as far as what ran allows."""
+        is_real = not self.reduced_by
+        projected = None
+        if is_real and self.whole_evaluations is not None and cost.step_seconds is not None:
+            projected = cost.step_seconds * self.whole_evaluations
+        is_timed = is_real and self.whole_evaluations is None and not cost.shared_device
+        return Verdict(
+            limit_seconds=self.seconds,
+            limit_memory_bytes=self.memory_bytes,
+            projected_seconds=projected,
+            within_time=cost.protect_seconds <= self.seconds if is_timed else None,
+            within_memory=cost.peak_memory_bytes <= self.memory_bytes if is_real else None,
+            reduced_by=list(self.reduced_by),
+        )
+
+
+def short_form(suite: Suite) -> Suite:
+    """One frame and a few steps at the true size, which is enough to see memory and pace.
+
+    Scores after so few steps would mean nothing, so only the cheapest is kept.
+    """
+    protectors = [
+        spec.with_parameters({"steps": _SHORT_STEPS}) if spec.accepts("steps") else spec
+        for spec in suite.protectors
+    ]
+    return suite.model_copy(
+        update={
+            "protectors": protectors,
+            "clips": [clip.model_copy(update={"frames": 1}) for clip in suite.clips],
+            "editors": [],
+            "metrics": [MethodSpec("metric", registry.with_role("metric", "fidelity"))],
+        }
+    )
+
+
+def budget_check(
+    suite: Suite, label: str, protector: ResolvedMethod[Protector], is_short: bool
+) -> BudgetCheck | None:
+    """The check of one protector on the clip called `label`. `suite` is never the short form."""
+    if suite.budget is None:
+        return None
+    clip = next(clip for clip in suite.clips if clip.label == label)
+    method = _unshortened(suite, protector) if is_short else protector.method
+    frames, area = extent(suite, clip)
+    reduced_by: list[Reduction] = []
+    if (written := suite.as_written).budget == suite.budget:
+        # A clip that replaces the suite's own must be as large as the least of them.
+        clips = [own for own in written.clips if own.path == clip.path] or written.clips or [clip]
+        lengths, areas = zip(*(extent(written, own) for own in clips), strict=True)
+        paces = [own.planned_evaluations(frames) for own in _listed(written, protector.spec.name)]
+        shortfalls: dict[Reduction, bool] = {
+            "size": area < min(areas),
+            "frames": frames < min(lengths),
+            "steps": method.planned_evaluations(frames) < min(paces, default=0),
+        }
+        reduced_by = [name for name, is_less in shortfalls.items() if is_less]
+    evaluations = method.planned_evaluations(frames) if is_short else None
+    return BudgetCheck(
+        suite.budget.seconds, suite.budget.memory_bytes, evaluations, tuple(reduced_by)
+    )
+
+
+def extent(suite: Suite, clip: ClipSpec) -> tuple[int, int]:
+    """A clip's frames and the pixels of each: as the suite asks for them, where it is missing."""
+    frames = suite.frames_of(clip)
+    if not clip.path.exists():
+        return frames or 0, (suite.size or 0) ** 2
+    count, height, width, _ = open_clip(clip.path).shape(frames, suite.size)
+    return count, height * width
+
+
+def _listed(suite: Suite, name: str) -> list[Protector]:
+    return [
+        spec.create()
+        for listed in suite.protectors
+        if listed.name == name
+        for spec in listed.expand()
+    ]
+
+
+def _unshortened(suite: Suite, protector: ResolvedMethod[Protector]) -> Protector:
+    """The protector as written; of several that differ only in their steps, the longest."""
+    short = {**dict(protector.method), "steps": None}
+    alike = [
+        method
+        for method in _listed(suite, protector.spec.name)
+        if {**dict(method), "steps": None} == short
+    ]
+    return max(alike, key=lambda method: method.planned_evaluations(1))
+
+
+def breaches(record: Record) -> list[str]:
+    """The limits that a record's protection broke, in words."""
+    verdict, cost = record.verdict, record.cost
+    if verdict is None or cost is None:
+        return []
+    subject = f"{record.protector.name} on {record.clip.name}"
+    found = []
+    if verdict.within_time is False:
+        found.append(
+            f"{subject} took {cost.protect_seconds:,.1f} s, over {verdict.limit_seconds:,g} s"
+        )
+    if verdict.within_memory is False:
+        found.append(
+            f"{subject} peaked at {cost.peak_memory_bytes / GIGABYTE:.2f} GB, "
+            f"over {verdict.limit_memory_bytes / GIGABYTE:g} GB"
+        )
+    return found
+
 
 # Far from any seed that a suite lists, so that the control repeats no other cell's edit.
 _SECOND_SEED_OFFSET = 1_000_003
 
-_Edit = tuple[Choice[Editor] | None, Choice[Editor] | None, Prompt | None]
+_Edit = tuple[ResolvedMethod[Editor] | None, ResolvedMethod[Editor] | None, Prompt | None]
 """An editor, the same with a prompt's settings, and that prompt."""
 _NO_EDIT = None, None, None
 
@@ -39,7 +169,7 @@ class Protection:
     """One clip under one protector. It is computed once, however many cells use it."""
 
     footage: Footage
-    protector: Choice[Protector]
+    protector: ResolvedMethod[Protector]
     epsilon: int
     seed: int
     budget: BudgetCheck | None = None
@@ -67,12 +197,12 @@ class Cell:
     suite: str
     settings: Settings
     protection: Protection
-    countermeasure: Choice[Countermeasure]
-    editor: Choice[Editor] | None
-    tailored_editor: Choice[Editor] | None
+    countermeasure: ResolvedMethod[Countermeasure]
+    editor: ResolvedMethod[Editor] | None
+    tailored_editor: ResolvedMethod[Editor] | None
     """The editor with the prompt's own settings."""
     prompt: Prompt | None
-    metrics: tuple[Choice[Metric], ...]
+    metrics: tuple[ResolvedMethod[Metric], ...]
     judge: str
     """The model whose encoder the latent metrics use: the victim, where it can be read."""
     judge_info: EncoderInfo | None
@@ -82,7 +212,7 @@ class Cell:
     """It has no editor, and its judge is one of the suite's `transfer` models."""
 
     @property
-    def choices(self) -> list[Choice[Method]]:
+    def choices(self) -> list[ResolvedMethod[Method]]:
         """The methods that it runs, in the pipeline's order."""
         editors = [self.tailored_editor] if self.tailored_editor else []
         return [self.protection.protector, self.countermeasure, *editors, *self.metrics]
@@ -193,14 +323,15 @@ class _Grid:
     """A checked suite's methods, resolved once and then crossed for each clip."""
 
     def __init__(
-        self, suite: Suite, budget: Callable[[str, Choice[Protector]], BudgetCheck | None]
+        self, suite: Suite, budget: Callable[[str, ResolvedMethod[Protector]], BudgetCheck | None]
     ) -> None:
         self._suite, self._budget = suite, budget
         self._protectors, self._countermeasures, self._editors, self.metrics = (
-            tuple(Choice[Any].resolve(spec) for spec in getattr(suite, key)) for key in METHOD_LISTS
+            tuple(ResolvedMethod[Any].resolve(spec) for spec in getattr(suite, key))
+            for key in METHOD_LISTS
         )
         self._describe_judge = cache(describe_encoder)
-        self._tailored: dict[str, Choice[Editor]] = {}
+        self._tailored: dict[str, ResolvedMethod[Editor]] = {}
         self._scores_latents = any(metric.method.scope == "latent" for metric in self.metrics)
         # Controls have no encoder. To be ranked beside the defences, they take the one those share.
         surrogates = {p.encoder: p.model for p in reversed(self._protectors) if p.encoder}
@@ -214,11 +345,11 @@ class _Grid:
         )
 
         @cache
-        def external_inputs(choice: Choice[Method]) -> str:
+        def external_inputs(choice: ResolvedMethod[Method]) -> str:
             return choice.method.external_inputs(footage.info.name)
 
         def cell(
-            job: Protection, countermeasure: Choice[Countermeasure], edit: _Edit, judge: str
+            job: Protection, countermeasure: ResolvedMethod[Countermeasure], edit: _Edit, judge: str
         ) -> Cell:
             editor, tailored, prompt = edit
             used = filter(None, (countermeasure, tailored, *self.metrics))
@@ -256,9 +387,9 @@ class _Grid:
                 yield replace(cell(job, self._lossless, _NO_EDIT, model), is_transfer=True)
 
     @cached_property
-    def _lossless(self) -> Choice[Countermeasure]:
+    def _lossless(self) -> ResolvedMethod[Countermeasure]:
         name = registry.with_role("countermeasure", "lossless")
-        return Choice.resolve(MethodSpec("countermeasure", name))
+        return ResolvedMethod.resolve(MethodSpec("countermeasure", name))
 
     def _protections(self, footage: Footage) -> Iterator[Protection]:
         repeats = list(product(self._suite.epsilon, self._suite.seeds))
@@ -268,7 +399,7 @@ class _Grid:
                 yield Protection(footage, protector, epsilon, seed, budget)
         if self._suite.second_seed:
             spec = MethodSpec("protector", registry.with_role("protector", "unprotected"))
-            unprotected = Choice[Protector].resolve(spec)
+            unprotected = ResolvedMethod[Protector].resolve(spec)
             for epsilon, seed in repeats:
                 yield Protection(footage, unprotected, epsilon, seed, is_second_seed=True)
 
@@ -279,17 +410,19 @@ class _Grid:
             for prompt in clip.prompts if editor.method.prompted else [None]:
                 changes = prompt.settings.get(editor.info.name) if prompt else None
                 if changes and (key := digest(editor.place, changes)) not in self._tailored:
-                    self._tailored[key] = Choice.resolve(editor.spec.with_parameters(changes))
+                    self._tailored[key] = ResolvedMethod.resolve(
+                        editor.spec.with_parameters(changes)
+                    )
                 tailored = self._tailored[key] if changes else editor
                 if editor.method.needs_mask and clip.mask is None:
                     tailored = tailored.skipped(f"{editor.info.name} needs the clip's `mask`")
                 yield editor, tailored, prompt
 
 
-def _readable(choice: Choice[Method] | None) -> str | None:
+def _readable(choice: ResolvedMethod[Method] | None) -> str | None:
     """A method's model, if it has an encoder that can score latents."""
     return choice.model if choice and choice.encoder else None
 
 
-def _model(choice: Choice[Method]) -> str | None:
+def _model(choice: ResolvedMethod[Method]) -> str | None:
     return public_name(choice.model) if choice.model else None

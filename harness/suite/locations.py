@@ -1,11 +1,21 @@
-"""How suites and records name a clip: `davis:NAME`, `davis-mask:NAME`, `bundled:NAME` or a path."""
+"""Where the built-in suites lie, and how suites and records name a clip."""
 
+from importlib.resources import files
 from pathlib import Path
 
-from uvcg.harness.suite.builtin import bundled_footage
 from uvcg.harness.suite.davis import masks_folder, sequence_path, sequences_folder
 from uvcg.harness.util.errors import InputError, suggest
 from uvcg.harness.util.wording import public_path
+
+_FOLDER = Path(str(files("uvcg.suites"))).resolve()
+
+
+def builtin_suites() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_FOLDER.glob("*.toml"), key=lambda path: path.stem)}
+
+
+def bundled_footage() -> list[Path]:
+    return sorted((_FOLDER / "footage").glob("*.mp4"))
 
 
 def locate(source: str | Path, folder: Path) -> Path:

@@ -1,19 +1,41 @@
-"""How a suite names a method: a name, a table of parameters, a sweep or a chain."""
+"""A suite's methods: as its file names them, and resolved for caching and recording."""
 
 import math
+import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar, get_args
 
+from pydantic import BaseModel, JsonValue
+from pydantic_core import to_jsonable_python
 from torch import Tensor
 
 from uvcg.harness import registry
-from uvcg.harness.contracts import Countermeasure, Method
-from uvcg.harness.models.checkpoint import Checkpoint
-from uvcg.harness.util.errors import InputError
+from uvcg.harness.contracts import Countermeasure, Editor, Method, Metric, Protector
+from uvcg.harness.models.checkpoint import Checkpoint, public_name
+from uvcg.harness.models.vae import encoder_fingerprint, has_autoencoder
+from uvcg.harness.store.environment import versions_of
+from uvcg.harness.store.records import EncoderInfo, MethodInfo, MetricInfo
+from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError, refusing_exit
+from uvcg.harness.util.files import cache_folder, digest, file_digest, folder_digest
 from uvcg.harness.util.frames import to_frames, to_pixels
+from uvcg.harness.util.parameters import anchored_default
+from uvcg.harness.util.sources import (
+    SEEDING_VERSION,
+    code_digest,
+    declared_version,
+    home_of,
+    package_of,
+    source_file,
+    unknown_code,
+    was_saved_since_start,
+)
+from uvcg.harness.util.terms import CountermeasureRole, MetricRole, ModelInfo, ProtectorRole
+from uvcg.harness.util.wording import public_path, public_value
 
 
 class Chain(Countermeasure):
@@ -133,3 +155,340 @@ def swept(value: Any) -> list[Any]:
         case {"sweep": _}:
             raise InputError(f"{value!r} is not a sweep: write {{ sweep = [4, 8, 15] }}")
     return [value]
+
+
+_ROLES = {Protector: ProtectorRole, Countermeasure: CountermeasureRole, Metric: MetricRole}
+
+
+def role_of(method: Method) -> Any:
+    """The nearest role that its class or a base declares."""
+    known = next(
+        (get_args(roles) for kind, roles in _ROLES.items() if isinstance(method, kind)), ()
+    )
+    for owner, role in _declared(method, "role"):
+        if role is None or role in known:
+            # A variation on the reference is a rival to it.
+            return "defence" if role == "reference" and owner is not type(method) else role
+    return None
+
+
+def names_declared(method: Method, declaration: str) -> list[str]:
+    """All the names that its class and its bases list under `libraries` or `optimises`."""
+    lists = [
+        names
+        for _, names in _declared(method, declaration)
+        if isinstance(names, tuple | list | set | frozenset)
+    ]
+    return sorted({name for names in lists for name in names if isinstance(name, str)})
+
+
+def models_encoding(method: Method) -> list[str]:
+    """The models whose autoencoders it says that it uses."""
+    names = method.encoders() if callable(method.encoders) else Method.encoders(method)
+    return [name for name in names if isinstance(name, str)]
+
+
+def promised_encoders(method: Method) -> list[str]:
+    """The models that only `encoders` names. Their autoencoders are fetched for it."""
+    known = [*Method.encoders(method), *(checkpoint.name for checkpoint in method.checkpoints())]
+    return [model for model in models_encoding(method) if model not in known]
+
+
+def is_encoder_only(method: Method) -> bool:
+    """Whether its own package says that it uses no more of its models than their encoders."""
+    owner, is_declared = next(iter(_declared(method, "encoder_only")), (Method, False))
+    return is_declared is True and package_of(owner) == package_of(type(method))
+
+
+def _declared(method: Method, name: str) -> list[tuple[type, Any]]:
+    """Each class that sets a name, nearest first. Pydantic keeps parameters off the class."""
+    return [(base, vars(base)[name]) for base in type(method).__mro__ if name in vars(base)]
+
+
+def describe_parameters(
+    spec: MethodSpec, method: Method
+) -> tuple[dict[str, JsonValue], dict[str, JsonValue]]:
+    """All of a method's parameters, and those that differ from the defaults."""
+    parameters: dict[str, JsonValue] = {}
+    overrides: dict[str, JsonValue] = {}
+    if isinstance(method, Chain):
+        labels = [link.label for link in spec.chain]
+        for position, (link, built) in enumerate(zip(spec.chain, method.links, strict=True)):
+            prefix = link.label if labels.count(link.label) == 1 else f"{link.label}{position + 1}"
+            for into, own in zip(
+                (parameters, overrides), describe_parameters(link, built), strict=True
+            ):
+                into.update({f"{prefix}.{key}": value for key, value in own.items()})
+        return parameters, overrides
+    for key, value in _fields(method).items():
+        parameters[key] = _published(value, None if key == "model" else spec.folder)
+        # A record names the model as its surrogate or victim, unless encoders() names others.
+        is_named = key == "model" and value in (models_encoding(method) or [value])
+        if not (is_named or _is_default(spec, method, key)):
+            overrides[key] = parameters[key]
+    return parameters, overrides
+
+
+def recipe(spec: MethodSpec, method: Method) -> dict[str, JsonValue]:
+    """The shortest table that would name this method in a suite file."""
+    if isinstance(method, Chain):
+        return {"chain": list(map(recipe, spec.chain, method.links))}
+    file, _, attribute = spec.name.rpartition(":")
+    if spec.instance and spec.name not in registry.names(spec.kind):
+        file = str(source_file(type(method)) or "")
+    table: dict[str, JsonValue] = {
+        key: _published(value, spec.folder)
+        for key, value in _fields(method).items()
+        if not _is_default(spec, method, key)
+    }
+    source = file and public_path(Path(file).expanduser(), spec.folder)
+    return table | {"name": f"{source}:{attribute}" if source else attribute}
+
+
+def pin(spec: MethodSpec, method: Method, files: dict[str, str]) -> dict[str, Any]:
+    """A method's parameters, with the digest of each file that they name in place of its path.
+
+    The digests are also added to `files`, by published path.
+    """
+    if isinstance(method, Chain):
+        links = enumerate(zip(spec.chain, method.links, strict=True))
+        return {str(position): pin(*link, files) for position, link in links}
+    # A method that has `external_inputs` knows best which part of a folder it reads.
+    reads_folders = type(method).external_inputs is Method.external_inputs
+    # A plugin may read more of a model's folder than the checkpoints that it inherited.
+    is_vouched = package_of(type(method)) == "uvcg" or is_encoder_only(method)
+    weights = {checkpoint.name for checkpoint in method.checkpoints()} if is_vouched else set()
+
+    def content(value: Any) -> Any:
+        if isinstance(value, BaseModel | Mapping):
+            return {str(key): content(item) for key, item in dict(value).items()}
+        if isinstance(value, list | tuple):
+            return list(map(content, value))
+        if isinstance(value, set | frozenset):
+            return sorted(map(content, value), key=digest)
+        if not isinstance(value, str | Path) or str(value) in weights:
+            return value
+        found = list(_named_by(value, spec.folder, reads_folders))
+        for name, sha256 in found:
+            while files.setdefault(name, sha256) != sha256:
+                name = f"other {name}"
+        return [(Path(name).name, sha256) for name, sha256 in found] or value
+
+    return {key: content(value) for key, value in _fields(method).items()}
+
+
+def method_label(name: str, settings: dict[str, JsonValue]) -> str:
+    """Such as `uvcg(steps=50)`."""
+    listed = ",".join(f"{key}={value}" for key, value in settings.items())
+    return f"{name}({listed})" if listed else name
+
+
+def _named_by(value: str | Path, folder: Path, reads_folders: bool) -> Iterator[tuple[str, str]]:
+    """The published path and the digest of what a value names. A folder's path ends in "/"."""
+    # A plain word may name a folder by chance, and a folder around the run holds its output.
+    reads_folders &= isinstance(value, Path) or os.sep in value
+    outputs = [path.resolve() for path in (folder, Path(), cache_folder())]
+    # Free text need not be a possible path. If it is, a plugin may open it from either folder.
+    with suppress(OSError, RuntimeError):
+        name = Path(value).expanduser()
+        for path in dict.fromkeys([name.absolute(), (folder / name).absolute()]):
+            if path.is_file():
+                yield public_path(path, folder), file_digest(path)
+            elif (
+                reads_folders
+                and path.is_dir()
+                and not any(output.is_relative_to(path.resolve()) for output in outputs)
+            ):
+                yield f"{public_path(path, folder)}/", folder_digest(path)
+
+
+def _fields(method: Method) -> dict[str, Any]:
+    return {key: getattr(method, key) for key in type(method).model_fields}
+
+
+def _is_default(spec: MethodSpec, method: Method, key: str) -> bool:
+    default = type(method).model_fields[key].get_default(call_default_factory=True)
+    return bool(getattr(method, key) == anchored_default(type(method), key, default, spec.folder))
+
+
+def _published(value: Any, folder: Path | None) -> JsonValue:
+    published: JsonValue = public_value(to_jsonable_python(value, serialize_unknown=True), folder)
+    return published
+
+
+Chosen = TypeVar("Chosen", bound=Method, covariant=True)
+
+_ALWAYS_USED = ("numpy", "torch")
+
+
+@dataclass(frozen=True, eq=False)
+class ResolvedMethod(Generic[Chosen]):
+    """One method of a suite, with its parameters. It can be sent to a worker."""
+
+    spec: MethodSpec
+    info: MethodInfo
+    place: str
+    """A digest of its name and parameters, which stays the same when its code changes."""
+    identity: str
+    """A digest of all that decides its output: versions, parameters, files, weights, libraries."""
+    preparation: str
+    """The identity without an editor's `edit_only` parameters."""
+    model: str | None
+    """A protector's main surrogate, or an editor's victim."""
+    encoders: list[EncoderInfo]
+    """Of those of its models whose autoencoders can be read, the main one first."""
+    skip_reason: str | None
+
+    @classmethod
+    @refusing_exit()
+    def resolve(cls, spec: MethodSpec) -> Self:
+        """Build the method, fetch its weights and read the files that it names."""
+        method: Method = spec.create()
+        models = [(weights.name, weights.describe()) for weights in method.checkpoints()]
+        skip_reason = None
+        try:
+            method.check()
+        except IncompatibleError as error:
+            skip_reason = str(error)
+        files: dict[str, str] = {}
+        pinned = pin(spec, method, files)
+        info = _describe(spec, method, files, [model for _, model in models])
+
+        named = models_encoding(method) if spec.kind in ("protector", "editor") else []
+        encoders = {model: describe_encoder(model) for model in named if _has_vae(method, model)}
+        fingerprints = {model: encoder.fingerprint for model, encoder in encoders.items()}
+        # An encoder-only method is keyed on its encoders, whichever models they came with.
+        stand_ins = fingerprints if is_encoder_only(method) else {}
+        values = _replaced(pinned, stand_ins)
+        common = (
+            (info.code, [home_of(type(link)) for link in _links(method)], SEEDING_VERSION),
+            (info.libraries, versions_of(_ALWAYS_USED)),
+            [model.revision for name, model in models if name not in stand_ins],
+            list(fingerprints.values()),
+        )
+        ignored = method.edit_only if isinstance(method, Editor) else frozenset()
+        choice = cls(
+            spec=spec,
+            info=info,
+            place=digest(info.name, info.parameters),
+            identity=digest(common, values),
+            preparation=digest(common, {k: v for k, v in values.items() if k not in ignored}),
+            model=next(iter([*encoders, *named]), None),
+            encoders=list(encoders.values()),
+            skip_reason=skip_reason,
+        )
+        vars(choice)["method"] = method
+        return choice
+
+    @property
+    def encoder(self) -> str | None:
+        """The fingerprint of the encoder of `model`, if it can be read."""
+        return self.encoders[0].fingerprint if self.encoders else None
+
+    @cached_property
+    def recorded(self) -> str:
+        """A digest of its identity and of all that a record says about it."""
+        return digest(self.identity, self.info.model_dump())
+
+    @cached_property
+    def method(self) -> Chosen:
+        """The method itself, which a worker builds anew."""
+        method: Chosen = self.spec.create()
+        if not self.spec.instance and _code(self.spec, method) != self.info.code:
+            raise ContractError(f"the code of {self.info.name} changed during the run")
+        return method
+
+    def skipped(self, reason: str) -> Self:
+        """A copy whose cells are skipped."""
+        copy = replace(self, skip_reason=self.skip_reason or reason)
+        vars(copy)["method"] = self.method
+        return copy
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "method"}
+
+    def __str__(self) -> str:
+        return method_label(self.info.name, self.info.overrides)
+
+
+def describe_encoder(model: str) -> EncoderInfo:
+    """A model's encoder, downloaded if need be."""
+    return EncoderInfo(name=public_name(model), fingerprint=encoder_fingerprint(model))
+
+
+def _describe(
+    spec: MethodSpec, method: Method, files: dict[str, str], models: list[ModelInfo]
+) -> MethodInfo:
+    parameters, overrides = describe_parameters(spec, method)
+    libraries = {name for link in _links(method) for name in names_declared(link, "libraries")}
+    trained = type(method).trained_against(method) if isinstance(method, Protector) else []
+    info = MethodInfo(
+        name=spec.label,
+        recipe=recipe(spec, method),
+        parameters=parameters,
+        overrides=overrides,
+        files=files,
+        version=declared_version(type(method)),
+        code=_code(spec, method) or unknown_code(),
+        libraries=versions_of(libraries),
+        role=role_of(method),
+        optimises=names_declared(method, "optimises"),
+        trained_against=[
+            describe_encoder(name) if has_autoencoder(name) else EncoderInfo(name=public_name(name))
+            for name in trained
+        ],
+        models=models,
+    )
+    if isinstance(method, Metric):
+        if not hasattr(method, "stronger"):
+            raise InputError(f'metric {spec.label} must declare stronger = "higher" or "lower"')
+        return MetricInfo(**dict(info), scope=method.scope, stronger=method.stronger)
+    return info
+
+
+def _has_vae(method: Method, model: str) -> bool:
+    if model in promised_encoders(method):
+        return True
+    with suppress(InputError):  # A plugin's `model` may be any word of its own.
+        return bool(method.checkpoints()) and has_autoencoder(model)
+    return False
+
+
+def _links(method: Method) -> list[Method]:
+    if isinstance(method, Chain):
+        return [inner for link in method.links for inner in _links(link)]
+    return [method]
+
+
+def _code(spec: MethodSpec, method: Method) -> str | None:
+    """None where nothing can vouch for the code that is loaded."""
+    if spec.instance and was_saved_since_start(type(method)):
+        return None
+    links = map(_code, spec.chain, method.links) if isinstance(method, Chain) else ()
+    parts = [code_digest(type(method)), *links]
+    return digest(parts) if all(parts) else None
+
+
+def _replaced(value: Any, names: dict[str, str | None]) -> Any:
+    if isinstance(value, dict):
+        return {key: _replaced(item, names) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_replaced(item, names) for item in value]
+    return names.get(value, value) if isinstance(value, str) else value
+
+
+def check_metric(metric: ResolvedMethod[Metric], clip_name: str, height: int, width: int) -> None:
+    """Raise `InputError` if the metric cannot run here, or not on frames of this size."""
+    if metric.skip_reason:
+        raise InputError(f"metric {metric}: {metric.skip_reason}")
+    if min(height, width) < metric.method.min_side:
+        raise InputError(
+            f"{metric} needs frames of at least {metric.method.min_side} pixels a side, and "
+            f"{clip_name} is {width}×{height}: raise `size`"
+        )
+
+
+def missing_needs(metric: Metric, frames: int, has_target: bool, has_prompt: bool) -> list[str]:
+    """Which of the metric's `needs` a clip lacks: "motion", "prompt" or "target"."""
+    present = {"motion": frames > 1, "prompt": has_prompt, "target": has_target}
+    return [need for need in sorted(metric.needs) if not present[need]]

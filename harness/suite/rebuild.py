@@ -7,8 +7,7 @@ from uvcg.harness.registry import Kind
 from uvcg.harness.store.records import SECOND_SEED, MethodInfo, Record
 from uvcg.harness.suite.cells import Cell, plan_cells
 from uvcg.harness.suite.load import overlay
-from uvcg.harness.suite.methods import MethodSpec
-from uvcg.harness.suite.parameters import describe_parameters
+from uvcg.harness.suite.methods import MethodSpec, describe_parameters
 from uvcg.harness.suite.schema import Suite
 from uvcg.harness.util.errors import InputError
 

@@ -19,14 +19,15 @@ from pydantic import (
 
 from uvcg.harness.registry import KINDS, Kind
 from uvcg.harness.store.records import ReportedTable
-from uvcg.harness.suite.captions import DEFAULT_CAPTIONER
 from uvcg.harness.suite.locations import locate
 from uvcg.harness.suite.methods import MethodSpec, swept
-from uvcg.harness.suite.targets import Strategy
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 
+Strategy = Literal["same-category", "simple"]
+
+DEFAULT_CAPTIONER = "Salesforce/blip2-opt-2.7b"
 DEFAULT_EPSILON = 15
 MIN_SIZE, MAX_SIZE = 8, 4096
 MAX_SEED = 2**31 - 1

@@ -103,6 +103,6 @@ def test_check_runs_the_contract_on_a_users_protector(workspace):
 
 def test_the_paper_suite_can_be_previewed_with_nothing_at_hand(workspace):
     assert workspace.uvcg("run", "paper", "--dry-run") == 0
-    for expected in ("40 at 512×512", "tokenflow", "fatezero", "run `uvcg davis`", "projected"):
+    for expected in ("40 at 512×512", "tokenflow", "fatezero", "run `uvcg davis`"):
         assert expected in workspace.stdout
     assert not (workspace.path / "runs").exists()

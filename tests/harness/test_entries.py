@@ -104,7 +104,7 @@ def test_a_wrong_folder_of_entries_is_named_with_its_fault(workspace, folder, fa
 
 def test_a_dry_run_leaves_out_the_work_that_entries_hold(submitted):
     assert run_with_entries(submitted, options=["--dry-run"]) == 0
-    assert "0 gradient evaluations are planned" in submitted.stdout
+    assert "at most 0 gradient evaluations" in submitted.stdout
 
 
 def test_a_recompressed_copy_is_rescored_and_other_footage_is_refused(workspace):

@@ -6,11 +6,10 @@ from hypothesis import strategies as st
 
 from support.workspace import SUITE
 from uvcg.harness import registry
-from uvcg.harness.suite.builtin import builtin_suites
 from uvcg.harness.suite.cells import plan_cells
-from uvcg.harness.suite.checks import checked
-from uvcg.harness.suite.load import load_suite, parse_settings
-from uvcg.harness.suite.outline import outline
+from uvcg.harness.suite.dry_run import outline
+from uvcg.harness.suite.load import checked, load_suite, parse_settings
+from uvcg.harness.suite.locations import builtin_suites
 from uvcg.harness.util.errors import InputError
 
 seeded = settings(

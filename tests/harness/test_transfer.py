@@ -7,8 +7,7 @@ from uvcg.harness.report.analysis.leaderboard import build_leaderboard
 from uvcg.harness.report.analysis.names import name_cell
 from uvcg.harness.report.compare.matching import match_cells
 from uvcg.harness.store.load import load_results
-from uvcg.harness.suite.checks import count_cells
-from uvcg.harness.suite.load import load_suite
+from uvcg.harness.suite.load import count_cells, load_suite
 
 SUITE = """
 name = "mine"

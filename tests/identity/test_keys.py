@@ -10,8 +10,7 @@ import pytest
 from support.vae import build_tiny_vae
 from uvcg.harness.store import environment, sources
 from uvcg.harness.suite import choice as choices
-from uvcg.harness.suite.choice import Choice
-from uvcg.harness.suite.methods import MethodSpec
+from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod
 from uvcg.protectors.encoder_base import EncoderProtector
 
 PLUGIN = """\
@@ -32,13 +31,13 @@ def resolve(tmp_path):
     def resolve(body="", base="Protector", file="mine.py", **parameters):
         text = PLUGIN.format(base=base, body=textwrap.indent(body, "    "))
         (tmp_path / file).write_text(text)
-        return Choice.resolve(MethodSpec("protector", f"{file}:Mine", parameters, tmp_path))
+        return ResolvedMethod.resolve(MethodSpec("protector", f"{file}:Mine", parameters, tmp_path))
 
     return resolve
 
 
 def built_in(kind, name, **parameters):
-    return Choice.resolve(MethodSpec(kind, name, parameters))
+    return ResolvedMethod.resolve(MethodSpec(kind, name, parameters))
 
 
 def test_a_plugin_with_no_version_is_keyed_on_its_code_but_not_its_comments(resolve):
@@ -191,7 +190,7 @@ def test_a_plugins_own_attribute_is_not_taken_for_a_declaration(resolve, line):
 
 def test_a_prompts_own_settings_share_a_preparation(workspace):
     plain, louder, other = (
-        Choice.resolve(MethodSpec("editor", "plugins.py:Invert", parameters))
+        ResolvedMethod.resolve(MethodSpec("editor", "plugins.py:Invert", parameters))
         for parameters in ({}, {"gain": 2}, {"works": False})
     )
     assert plain.identity != louder.identity

@@ -22,9 +22,9 @@ from uvcg.harness.models.vae import DEFAULT_VAE
 from uvcg.harness.run.protection import ProtectorRun, protected_windows
 from uvcg.harness.run.seeding import seeded
 from uvcg.harness.store.environment import versions_of
-from uvcg.harness.store.sources import SEEDING_VERSION, declared_version
-from uvcg.harness.suite.declarations import names_declared
+from uvcg.harness.suite.methods import names_declared
 from uvcg.harness.util.frames import to_frames, to_pixels
+from uvcg.harness.util.sources import SEEDING_VERSION, declared_version
 from uvcg.harness.util.terms import Prompt
 
 OUTPUTS = Path(__file__).with_name("outputs.json")

@@ -5,9 +5,8 @@ from typing import get_args
 
 import pytest
 
-from uvcg.harness.suite.builtin import builtin_suites
-from uvcg.harness.suite.checks import checked
-from uvcg.harness.suite.load import load_suite
+from uvcg.harness.suite.load import checked, load_suite
+from uvcg.harness.suite.locations import builtin_suites
 from uvcg.protectors.pattern import Shape
 
 UNRANKED = {"budget", "gate"}

@@ -6,8 +6,8 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from support.clips import pan
-from uvcg.harness.suite import captions
-from uvcg.harness.suite.captions import caption
+from uvcg.harness.suite import footage as captions
+from uvcg.harness.suite.footage import caption
 from uvcg.harness.util.errors import InputError
 
 

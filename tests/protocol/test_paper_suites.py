@@ -3,8 +3,7 @@ from collections import Counter
 
 import pytest
 
-from uvcg.harness.suite.checks import checked
-from uvcg.harness.suite.load import load_suite
+from uvcg.harness.suite.load import checked, load_suite
 
 TUNING_CLIPS = {"blackswan", "bmx-trees", "camel", "dog"}
 

@@ -10,15 +10,15 @@ from rich.console import Console
 
 from support.plugins import Drift
 from support.vae import build_tiny_vae
-from uvcg.harness.cli import planning
+from uvcg.harness.cli import fetching as planning
 from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.store.environment import hardware
 from uvcg.harness.store.records import Cost, EncoderInfo
 from uvcg.harness.suite import cells as plan
 from uvcg.harness.suite import davis
 from uvcg.harness.suite.cells import plan_cells
+from uvcg.harness.suite.dry_run import outline
 from uvcg.harness.suite.load import load_suite
-from uvcg.harness.suite.outline import outline
 from uvcg.harness.util.errors import InputError
 
 MASKED = """

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from uvcg.harness.media.clip import read_clip
-from uvcg.harness.suite.targets import choose_target
+from uvcg.harness.suite.footage import choose_target
 from uvcg.harness.util.errors import InputError
 
 

@@ -1,26 +1,82 @@
-"""What a suite would do, and what it lacks, worked out with neither data nor weights."""
+"""What a suite would do and download, worked out with neither data nor weights."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import product
 
 from uvcg.harness.contracts import Method
-from uvcg.harness.models.checkpoint import public_name
-from uvcg.harness.store.environment import hardware
-from uvcg.harness.suite.budget import extent
-from uvcg.harness.suite.checks import checked, count_cells
-from uvcg.harness.suite.downloads import Download, checkpoints_of, downloads
-from uvcg.harness.suite.footage import missing_clips
-from uvcg.harness.suite.methods import MethodSpec
-from uvcg.harness.suite.pace import seconds_per_pixel
-from uvcg.harness.suite.parameters import describe_parameters, method_label
-from uvcg.harness.suite.published import Published
+from uvcg.harness.models.checkpoint import Checkpoint, public_name
+from uvcg.harness.models.vae import DEFAULT_VAE, vae_checkpoint
+from uvcg.harness.suite.cells import extent
+from uvcg.harness.suite.footage import caption_checkpoint, missing_clips
+from uvcg.harness.suite.load import checked, count_cells
+from uvcg.harness.suite.methods import (
+    MethodSpec,
+    describe_parameters,
+    method_label,
+    models_encoding,
+    promised_encoders,
+)
 from uvcg.harness.suite.schema import METHOD_LISTS, Suite
+from uvcg.harness.suite.stand_ins import Published
 from uvcg.harness.util.errors import IncompatibleError, InputError
-from uvcg.harness.util.terms import PAPER_FRAMES, PAPER_SECONDS, PAPER_SIZE, PAPER_STEPS
-from uvcg.harness.util.wording import describe_bytes, describe_duration, plain
+from uvcg.harness.util.wording import describe_bytes, plain
 
-_PAPER_SECONDS_PER_PIXEL = PAPER_SECONDS / (PAPER_FRAMES * PAPER_STEPS * PAPER_SIZE**2)
+
+@dataclass(frozen=True)
+class Download:
+    """All that is missing of one model."""
+
+    checkpoints: list[Checkpoint]
+    size_bytes: int | None
+    """None where it is not declared and the hub cannot be asked."""
+
+    def __str__(self) -> str:
+        size = "size unknown" if self.size_bytes is None else describe_bytes(self.size_bytes)
+        return f"{self.checkpoints[0].source} ({size})"
+
+
+def checkpoints_of(suite: Suite) -> list[Checkpoint]:
+    """All the weights that a checked suite loads, each once."""
+    protectors, countermeasures, editors, metrics = (
+        [spec.create() for spec in specs]
+        for specs in (suite.protectors, suite.countermeasures, suite.editors, suite.metrics)
+    )
+    methods: list[Method] = [*protectors, *countermeasures, *editors, *metrics]
+    found = [checkpoint for method in methods for checkpoint in method.checkpoints()]
+    for method in (*protectors, *editors):
+        found += map(vae_checkpoint, promised_encoders(method))
+    found += map(vae_checkpoint, suite.transfer)
+    if any(clip.caption == "auto" for clip in suite.chosen_clips):
+        found.append(caption_checkpoint(suite.caption_model))
+    has_victims = editors and all(e.checkpoints() and models_encoding(e) for e in editors)
+    surrogates = {model for protector in protectors for model in models_encoding(protector)[:1]}
+    judge = suite.victim or (None if len(surrogates) == 1 else DEFAULT_VAE)
+    if judge and any(m.scope == "latent" for m in metrics) and not has_victims:
+        found.append(vae_checkpoint(judge))
+    return list(dict.fromkeys(found))
+
+
+def downloads(checkpoints: list[Checkpoint]) -> list[Download]:
+    """Those that are not on this machine, by where they come from."""
+    absent = defaultdict(list)
+    for checkpoint in checkpoints:
+        if checkpoint.find() is None:
+            absent[checkpoint.source].append(checkpoint)
+    with ThreadPoolExecutor() as pool:  # Each size may wait for the hub, or for its timeout.
+        return list(pool.map(_sized, absent.values()))
+
+
+def _sized(checkpoints: list[Checkpoint]) -> Download:
+    # A pipeline's files include those of its autoencoder.
+    sizes = [
+        checkpoint.download_bytes()
+        for checkpoint in checkpoints
+        if not any(set(checkpoint.layouts[0]) < set(other.layouts[0]) for other in checkpoints)
+    ]
+    return Download(checkpoints, None if None in sizes else sum(filter(None, sizes)))
 
 
 @dataclass(frozen=True)
@@ -83,25 +139,13 @@ def _protecting(suite: Suite, entries: Sequence[Published]) -> dict[str, str]:
     }
     runs = list(product(set(suite.epsilon), set(suite.seeds)))
     protectors = [(_label(spec), spec.create()) for spec in suite.protectors]
-    evaluations = pixels = 0
+    evaluations = 0
     for clip in suite.chosen_clips:
         frames, area = extent(suite, clip)
         for label, protector in protectors:
             left = sum((label, clip.label, frames, area, *run) not in published for run in runs)
-            evaluations += (planned := left * protector.planned_evaluations(frames))
-            pixels += planned * area
-    if not pixels:
-        return {"protecting": f"{evaluations:,} gradient evaluations are planned"}
-    machine = hardware()
-    estimate = (
-        f"protecting is projected to take {describe_duration(pixels * seconds_per_pixel())} here "
-        f"({machine.name}, {machine.dtype}), or "
-        f"{describe_duration(pixels * _PAPER_SECONDS_PER_PIXEL)} at the paper's pace (RTX A6000). "
-        "That counts each evaluation as one of Stable Diffusion's encoder, and leaves out editing."
-    )
-    if suite.budget:
-        estimate += " Without a GPU, only a few steps of one frame are run."
-    return {"protecting": f"at most {evaluations:,} gradient evaluations", "estimate": estimate}
+            evaluations += left * protector.planned_evaluations(frames)
+    return {"protecting": f"at most {evaluations:,} gradient evaluations"}
 
 
 def _label(spec: MethodSpec) -> str:

@@ -15,11 +15,9 @@ from uvcg.harness.contracts import Protector, State, Window
 from uvcg.harness.media.clip import read_clip
 from uvcg.harness.store.entries import Entry, read_differences, read_entry
 from uvcg.harness.store.records import SECOND_SEED, Cost
-from uvcg.harness.suite.builtin import builtin_suites
 from uvcg.harness.suite.cells import Cell, Protection
-from uvcg.harness.suite.choice import Choice
-from uvcg.harness.suite.locations import is_davis
-from uvcg.harness.suite.methods import MethodSpec
+from uvcg.harness.suite.locations import builtin_suites, is_davis
+from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod
 from uvcg.harness.util.errors import ContractError, InputError
 from uvcg.harness.util.files import digest, file_digest
 from uvcg.harness.util.frames import Pixels
@@ -64,7 +62,7 @@ class Replay(Protector):
 
 
 @dataclass(frozen=True, eq=False)
-class Published(Choice[Protector]):
+class Published(ResolvedMethod[Protector]):
     """An entry in the place of the protector that made it."""
 
     path: Path
@@ -94,7 +92,7 @@ class Published(Choice[Protector]):
             raise ContractError(f"{self.path.name} changed during the run")
         return Replay(path=self.path, entry=read_entry(self.path))
 
-    def was_made_by(self, protector: Choice[Protector]) -> bool:
+    def was_made_by(self, protector: ResolvedMethod[Protector]) -> bool:
         """Whether the protector has the version, parameters and weights that made this entry."""
         # Equal overrides are not enough, since a default may change under one version.
         is_set_alike = self.info.parameters.items() <= protector.info.parameters.items()
@@ -228,7 +226,7 @@ def _is_installed(name: str) -> bool:
     return bool(registry.attributes("protector", name)["measurable"].value)
 
 
-def _maker(protector: Choice[Protector]) -> tuple[Any, ...]:
+def _maker(protector: ResolvedMethod[Protector]) -> tuple[Any, ...]:
     info, encoders = protector.info, protector.encoders
     # A hub's revision moves when its model card is edited, so encoders go by their fingerprints.
     names = [encoder.name for encoder in encoders]

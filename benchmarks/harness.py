@@ -59,7 +59,7 @@ def filter_raw(graph: str, inputs: list[Path]) -> None:
 def score_raw(name: str, inputs: list[Path]) -> None:
     """Score as every command does, from 8-bit RGB frames."""
     from uvcg.harness import registry
-    from uvcg.harness.run.scoring import score
+    from uvcg.harness.run.stages import score
 
     reference, other = (np.memmap(path, mode="r").reshape(-1, HEIGHT, WIDTH, 3) for path in inputs)
     score(registry.create("metric", name), reference, other)

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 from uvcg.harness.report.render.markdown import headline_markdown
 from uvcg.harness.report.write import write_reports
-from uvcg.harness.store.load import Results, load_results
+from uvcg.harness.store.results import Results, load_results
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 FRONT_PAGE = "davis-cpu"

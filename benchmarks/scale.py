@@ -8,10 +8,10 @@ from tempfile import TemporaryDirectory
 
 import uvcg
 from uvcg.harness.report.write import write_reports
-from uvcg.harness.run.cell import unfinished
+from uvcg.harness.run.pipeline import unfinished
 from uvcg.harness.run.tasks import arrange
-from uvcg.harness.store.folder import ResultFolder
 from uvcg.harness.store.records import Manifest
+from uvcg.harness.store.results import ResultFolder
 from uvcg.harness.suite.cells import plan_cells
 from uvcg.harness.suite.load import load_suite
 from uvcg.harness.suite.locations import bundled_footage

@@ -1,14 +1,27 @@
 import os
 import signal
+from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
 import torch
 
 from support.vae import build_tiny_vae
+from uvcg.harness.run.isolation import PRELOADED
 
 # A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests stop.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Methods run in child processes, as they do for users. All of a test process's children are forked
+# from one server, which imports these once so that no child has to.
+os.environ.pop("UVCG_ISOLATE", None)
+PRELOADED.extend(
+    [
+        "uvcg.harness.api",
+        "torchmetrics.image",
+        *(each.module for each in distribution("uvcg").entry_points),
+    ]
+)
 
 
 def pytest_runtest_setup(item):
@@ -29,16 +42,10 @@ def private_folders(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("UVCG_DATA", str(tmp_path_factory.mktemp("data")))
 
 
-@pytest.fixture(autouse=True)
-def _unisolated(monkeypatch):
-    """Methods run in the test's own process, where patches reach them and nothing is imported."""
-    monkeypatch.setenv("UVCG_ISOLATE", "0")
-
-
 @pytest.fixture
-def isolated(_unisolated, monkeypatch):
-    """Methods run in child processes, as they do for users."""
-    monkeypatch.delenv("UVCG_ISOLATE")
+def unisolated(monkeypatch):
+    """Methods run in the test's own process, where patches reach them. No cost is stored."""
+    monkeypatch.setenv("UVCG_ISOLATE", "0")
 
 
 @pytest.fixture(scope="session")

@@ -55,7 +55,7 @@ def compare(
     from uvcg.harness.report.compare.judging import judge
     from uvcg.harness.report.render.markdown import escape, markdown_table
     from uvcg.harness.report.render.terminal import print_table
-    from uvcg.harness.store.load import load_results
+    from uvcg.harness.store.results import load_results
 
     runs, records = read_baselines(old), load_results(new).records
     baseline = choose_baseline(runs, records)

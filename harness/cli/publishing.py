@@ -10,7 +10,7 @@ from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.wording import counted, plain
 
 if TYPE_CHECKING:
-    from uvcg.harness.publish.verify import Finding
+    from uvcg.harness.verify import Finding
 
 _MOST_PROBLEMS_SHOWN = 20
 
@@ -42,7 +42,7 @@ def submit(
     ] = False,
 ) -> None:
     """Pack a defence's perturbations and scores as an entry for the public leaderboard."""
-    from uvcg.harness.publish.submit import submit as pack
+    from uvcg.harness.store.entries import submit as pack
 
     if output.suffix != ".zip":
         raise InputError(f"an entry is a zip file: give -o a name such as {output.stem}.zip")

@@ -11,14 +11,13 @@ from typing import Any, Self
 import pytest
 from rich.console import Console
 
-from uvcg.harness.api import opened
+from uvcg.harness.api import execute, opened, plan_here, problems, time_afresh
 from uvcg.harness.cli.pytest_plugin import REPORT, add_section
 from uvcg.harness.models.device import describe_device, require_usable_gpu
 from uvcg.harness.report.analysis.names import grouped
 from uvcg.harness.report.render.terminal import print_leaderboard
-from uvcg.harness.run.sweep import execute, plan_here, problems, time_afresh
-from uvcg.harness.store.load import load_results
 from uvcg.harness.store.records import Record
+from uvcg.harness.store.results import load_results
 from uvcg.harness.suite.cells import Protection
 from uvcg.harness.suite.load import load_suite, parse_settings
 from uvcg.harness.suite.schema import Suite

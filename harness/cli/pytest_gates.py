@@ -14,7 +14,7 @@ from uvcg.harness.report.compare.findings import Comparison
 from uvcg.harness.report.compare.judging import judge
 from uvcg.harness.report.compare.tolerances import Tolerances
 from uvcg.harness.report.render.terminal import print_table
-from uvcg.harness.store.load import SavedRun, load_results
+from uvcg.harness.store.results import SavedRun, load_results
 from uvcg.harness.util.errors import InputError
 
 _ALL_SAVED_RUNS = "*/[0-9][0-9][0-9][0-9]_"

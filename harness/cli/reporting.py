@@ -33,7 +33,7 @@ def report(
 
     from uvcg.harness.report.render.terminal import print_leaderboard
     from uvcg.harness.report.write import write_reports
-    from uvcg.harness.store.load import load_results
+    from uvcg.harness.store.results import load_results
 
     results = load_results(paths)
     out = out or (paths[0] if paths[0].is_dir() else paths[0].with_suffix(""))
@@ -54,7 +54,7 @@ def make(
 ) -> None:
     """Make a blinded, shuffled page for raters."""
     from uvcg.harness.report.study import KEY, PAGE, make_study
-    from uvcg.harness.store.load import load_results
+    from uvcg.harness.store.results import load_results
 
     results = load_results(paths)
     with _writing_to(out):

@@ -46,9 +46,8 @@ def run(
     """Run a suite and print its leaderboard. Repeat the command to resume it."""
     from rich.console import Console
 
-    from uvcg.harness.api import progress_console, run_suite
+    from uvcg.harness.api import default_folder, problems, progress_console, run_suite
     from uvcg.harness.report.render.terminal import print_leaderboard
-    from uvcg.harness.run.sweep import default_folder, problems
     from uvcg.harness.suite.load import load_suite, parse_settings
 
     if slurm and workers:
@@ -85,7 +84,7 @@ def run(
 
 def status(folder: Annotated[Path, typer.Argument(help="A run's result folder.")]) -> None:
     """Show how far a run has got."""
-    from uvcg.harness.store.folder import ResultFolder
+    from uvcg.harness.store.results import ResultFolder
     from uvcg.harness.util.progress import clock
 
     results = ResultFolder(folder)

@@ -25,8 +25,7 @@ from uvcg.harness.protect.inputs import Inputs
 from uvcg.harness.protect.target import pick_target
 from uvcg.harness.protect.task import Request, Task
 from uvcg.harness.protect.unfinished import Notes, Unfinished
-from uvcg.harness.run.journal import Journal
-from uvcg.harness.run.protection import ProtectorRun
+from uvcg.harness.run.protection import Journal, ProtectorRun
 from uvcg.harness.store import cache
 from uvcg.harness.util.files import digest, file_digest, folder_digest
 from uvcg.harness.util.progress import ProgressBar, clock

@@ -14,8 +14,7 @@ from uvcg.harness.protect.estimate import Estimate
 from uvcg.harness.protect.measure import Remaining, measure
 from uvcg.harness.protect.target import spooled
 from uvcg.harness.protect.view import enlarge_protection, shrink
-from uvcg.harness.run.journal import Journal
-from uvcg.harness.run.protection import ProtectorRun, protected_windows
+from uvcg.harness.run.protection import Journal, ProtectorRun, protected_windows
 from uvcg.harness.store.records import Cost
 from uvcg.harness.util.frames import Pixels
 from uvcg.harness.util.progress import ProgressBar

@@ -26,7 +26,7 @@ from uvcg.harness.protect.sampling import Sampling, mosaic
 from uvcg.harness.protect.task import Task
 from uvcg.harness.protect.view import enlarge_protection, resize, shrink, view_shape
 from uvcg.harness.run.protection import ProtectorRun, protected_windows
-from uvcg.harness.run.scoring import score
+from uvcg.harness.run.stages import score
 from uvcg.harness.util.errors import IncompatibleError
 from uvcg.harness.util.frames import Pixels
 

@@ -18,7 +18,7 @@ from uvcg.harness.protect.measure import erasure_metric
 from uvcg.harness.protect.task import Task
 from uvcg.harness.protect.view import enlarge_protection, shrink
 from uvcg.harness.run.protection import ProtectorRun, protected_windows, warm_up
-from uvcg.harness.run.scoring import score
+from uvcg.harness.run.stages import score
 from uvcg.harness.util.frames import Pixels
 
 _FIRST_SIDE = 96

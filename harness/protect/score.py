@@ -16,7 +16,7 @@ from uvcg.harness.contracts import Metric
 from uvcg.harness.media.clip import open_clip
 from uvcg.harness.media.source import fit
 from uvcg.harness.models.vae import DEFAULT_VAE, vae_checkpoint
-from uvcg.harness.run.scoring import score
+from uvcg.harness.run.stages import score
 from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod, check_metric, missing_needs
 from uvcg.harness.suite.schema import check_cut
 from uvcg.harness.util.errors import IncompatibleError, InputError

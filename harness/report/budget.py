@@ -7,8 +7,8 @@ from typing import Literal
 
 from uvcg.harness.report.analysis.names import grouped, name_hardware, protector_of
 from uvcg.harness.report.tables import Column, Field, Table, label, number
-from uvcg.harness.store.load import SavedRun
 from uvcg.harness.store.records import Cost, Record, Verdict
+from uvcg.harness.store.results import SavedRun
 from uvcg.harness.util.terms import PAPER_FRAMES, PAPER_MEMORY_BYTES, PAPER_SECONDS, PAPER_SIZE
 from uvcg.harness.util.wording import GIGABYTE, describe_shape
 

@@ -20,9 +20,9 @@ from uvcg.harness.report.analysis.names import (
 )
 from uvcg.harness.report.render.page import data_url, render
 from uvcg.harness.report.tables import BLANK, Column, Field, Table, label
-from uvcg.harness.store.load import Results, read_model
 from uvcg.harness.store.previews import frame_count
 from uvcg.harness.store.records import Record
+from uvcg.harness.store.results import Results, read_model
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.files import write_atomically
 from uvcg.harness.util.terms import Stored

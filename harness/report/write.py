@@ -13,8 +13,7 @@ from uvcg.harness.report.render.latex import latex_document
 from uvcg.harness.report.render.markdown import markdown_document
 from uvcg.harness.report.render.page import data_url, index_page
 from uvcg.harness.report.render.plots import KINDS, Plot, plan_plots
-from uvcg.harness.store.load import Results
-from uvcg.harness.store.ownership import REPORT_NAMES, holds_our_output, refuse_foreign
+from uvcg.harness.store.results import REPORT_NAMES, Results, holds_our_output, refuse_foreign
 from uvcg.harness.util.files import write_atomically
 
 

@@ -15,9 +15,13 @@ from uvcg.harness.contracts import Countermeasure, Editor, Method, Metric, Prote
 from uvcg.harness.media.source import fit
 from uvcg.harness.models.device import device
 from uvcg.harness.models.vae import DEFAULT_VAE
-from uvcg.harness.run.journal import Journal
-from uvcg.harness.run.protection import ProtectorRun, protected_windows, window_length
-from uvcg.harness.run.seeding import seeded
+from uvcg.harness.run.protection import (
+    Journal,
+    ProtectorRun,
+    protected_windows,
+    seeded,
+    window_length,
+)
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError, refusing_exit
 from uvcg.harness.util.frames import Pixels, to_frames, to_pixels
 from uvcg.harness.util.terms import Prompt

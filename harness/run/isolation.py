@@ -36,7 +36,7 @@ from uvcg.harness.util.errors import (
 
 Result = TypeVar("Result")
 
-PRELOADED = ["uvcg.harness.run.cell", "diffusers.models.autoencoders"]
+PRELOADED = ["uvcg.harness.run.pipeline", "diffusers.models.autoencoders"]
 """The same for every child, so that no protector's peak memory depends on the rest of the suite."""
 
 # The fork server's socket lies in the temporary folder, and a socket's path is at most 107 bytes.

@@ -1,10 +1,14 @@
-"""Streaming a clip through a protector: seeded, timed, held to its budget, and resumable."""
+"""Protecting a clip: seeded, timed, held to ε, resumable and cached."""
 
+import random
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
+from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -13,10 +17,11 @@ from torch import Tensor
 from uvcg.harness.contracts import Protector, State, Window
 from uvcg.harness.models.device import device
 from uvcg.harness.run.cost import Meter
-from uvcg.harness.run.journal import Journal
-from uvcg.harness.run.keys import protection_key
-from uvcg.harness.run.seeding import seeded
+from uvcg.harness.run.isolation import call_isolated, can_isolate, can_send
+from uvcg.harness.store import cache
+from uvcg.harness.store.environment import hardware
 from uvcg.harness.store.records import Cost
+from uvcg.harness.suite.cells import Protection
 from uvcg.harness.suite.methods import ResolvedMethod, role_of
 from uvcg.harness.util.errors import ContractError, refusing_exit
 from uvcg.harness.util.files import digest
@@ -24,6 +29,87 @@ from uvcg.harness.util.frames import Pixels, to_frames, to_pixels
 from uvcg.harness.util.progress import GRADIENT_EVALUATIONS, tally
 from uvcg.harness.util.terms import CONTROL_ROLES
 from uvcg.harness.util.wording import describe_shape
+
+
+@contextmanager
+def seeded(*seed: object) -> Iterator[torch.Generator]:
+    """Seed every global generator that a method might draw from, and restore them afterwards."""
+    number = int(digest(*seed)[:8], 16)
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    gpus = [torch.cuda.current_device()] if device().type == "cuda" else []
+    # cuDNN would otherwise run "float32" convolutions with ten bits of mantissa.
+    exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+    try:
+        with torch.random.fork_rng(devices=gpus), exact:
+            random.seed(number)
+            np.random.seed(number)
+            torch.manual_seed(number)
+            yield torch.Generator().manual_seed(number + 1)
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def protection_key(inputs: str) -> str:
+    """It leaves out the device's name, so that a cluster of mixed GPUs protects a clip once."""
+    machine = hardware()
+    return digest("protect", inputs, machine.device, machine.dtype)
+
+
+def stage_key(*inputs: object) -> str:
+    """It names the device, so that the two edits of a cell never differ by their hardware."""
+    machine = hardware()
+    return digest(inputs, machine.name, machine.device, machine.dtype)
+
+
+class Journal:
+    """The windows stored under one key: in `folder`, or by default among the cache's stages."""
+
+    def __init__(self, key: str, folder: Path | None = None) -> None:
+        self._key, self._folder = key, folder
+        self._windows = 0
+
+    def resume(self) -> tuple[int, State, Cost | None]:
+        """The frames done, the state after them and their cost; the start if any is damaged."""
+        last = self._read("state")
+        if last is None or not all(map(self._read, range(last.note["windows"]))):
+            self._windows = 0
+            return 0, {}, None
+        self._windows = last.note["windows"]
+        return last.note["frames"], dict(last.tensors), Cost.model_validate(last.note["cost"])
+
+    def add(self, pixels: Pixels, frames_done: int, state: State, cost: Cost) -> None:
+        """Store one more window, with the totals and the state that follow it."""
+        self._write(self._windows, cache.Item.of(pixels))
+        self._windows += 1
+        note = {"windows": self._windows, "frames": frames_done, "cost": cost.model_dump()}
+        self._write("state", cache.Item(state, note))
+
+    def frames_done(self) -> int:
+        """How many frames it claims to hold, without reading them."""
+        last = self._read("state")
+        return int(last.note["frames"]) if last else 0
+
+    def windows(self) -> Iterator[Pixels]:
+        """The protected frames, a window at a time."""
+        for number in range(self._windows):
+            if not (item := self._read(number)):
+                raise ContractError("finished frames vanished from the cache: repeat the command")
+            yield item.pixels
+
+    def discard(self) -> None:
+        """Delete all that is stored under the key."""
+        last = self._read("state")
+        # A process may have died between storing a window and counting it.
+        for part in ("state", *range((last.note["windows"] if last else 0) + 1)):
+            cache.remove(f"{self._key}-{part}", self._folder)
+
+    def _read(self, part: int | str) -> cache.Item | None:
+        return cache.read(f"{self._key}-{part}", self._folder)
+
+    def _write(self, part: int | str, item: cache.Item) -> None:
+        cache.write(f"{self._key}-{part}", item, self._folder)
+
 
 OnProgress = Callable[[float], None]
 """Gets the share of the clip that is protected so far, from 0 to 1."""
@@ -162,3 +248,83 @@ def _is_state(state: object) -> bool:
 def _as_stored(state: State, where: torch.device) -> State:
     """The state as a resumed run would read it back, since memory layout affects rounding."""
     return {name: state[name].detach().to(where).contiguous() for name in sorted(state)}
+
+
+_MEMORY_FIELDS = {"peak_memory_bytes", "peak_allocated_bytes", "baseline_memory_bytes"}
+
+
+@runtime_checkable
+class Supplier(Protocol):
+    """A protector whose results already exist. A suite neither runs, times nor caches it."""
+
+    def supplied_protection(self, protection: Protection) -> tuple[Pixels, Cost | None]:
+        """The protected frames, which are still held to ε, and what they cost their maker."""
+
+
+def needs_timing(protection: Protection, fresh: bool) -> bool:
+    """Whether the protector has to run."""
+    if isinstance(protection.protector.method, Supplier):
+        return False
+    return fresh or not cache.contains(protection_key(protection.inputs))
+
+
+def protected(protection: Protection, shared_device: bool = False) -> tuple[Pixels, Cost | None]:
+    """The protected clip, and what it cost when it was computed."""
+    if isinstance(method := protection.protector.method, Supplier):
+        pixels, cost = method.supplied_protection(protection)
+        check_budget(protection.footage.pixels(), pixels, protection.epsilon)
+        return pixels, cost
+    key = protection_key(protection.inputs)
+    if not (item := cache.read(key)):
+        # It was pruned or damaged, or its Slurm job was lost. Editors may be loaded here by now.
+        timing = partial(time_protection, protection, shared_device=shared_device)
+        call_isolated(timing) if can_isolate() and can_send(timing) else timing()
+        if not (item := cache.read(key)):
+            raise ContractError("the protected clip vanished from the cache: repeat the command")
+    return item.pixels, Cost.model_validate(item.note) if item.note else None
+
+
+def time_protection(
+    protection: Protection,
+    on_progress: OnProgress = lambda _: None,
+    shared_device: bool = False,
+    fresh_rounds: int = 0,
+) -> list[Cost]:
+    """Compute a protection into the cache. Call it in a process that has done nothing else.
+
+    Args:
+        fresh_rounds: Above 0, drop what the cache holds and time the protection so many times.
+            The cache then gets the fastest round's time and the first round's memory.
+
+    Returns:
+        The cost of each round that ran, if the protector is `measurable`.
+    """
+    key, footage = protection_key(protection.inputs), protection.footage
+    journal, info, method = Journal(key), footage.info, protection.protector.method
+    with cache.lock(key):
+        if fresh_rounds:
+            cache.remove(key)
+        elif cache.read(key):
+            return []
+        target, epsilon, seed = footage.target(), protection.epsilon, protection.seed
+        run = ProtectorRun(method, info.name, info.frames, footage.pixels, target, epsilon, seed)
+        warm_up(run)
+        costs: list[Cost] = []
+        rounds = max(1, fresh_rounds)
+
+        def report(share: float) -> None:
+            on_progress((len(costs) + share) / rounds)
+
+        for _ in range(rounds):
+            if fresh_rounds:
+                journal.discard()
+            *_, cost = (cost for _, cost in protected_windows(run, journal, report, shared_device))
+            costs.append(cost)
+        fastest = min(costs, key=lambda cost: cost.protect_seconds)
+        note = fastest.model_dump() | costs[0].model_dump(include=_MEMORY_FIELDS)
+        pixels = np.empty_like(footage.pixels())
+        for index, frame in enumerate(chain.from_iterable(journal.windows())):
+            pixels[index] = frame
+        cache.write(key, cache.Item.of(pixels, note if method.measurable else None))
+        journal.discard()
+    return costs if method.measurable else []

@@ -8,11 +8,10 @@ from collections.abc import Callable
 from functools import partial
 
 from uvcg.harness.models.device import describe_device, require_usable_gpu
-from uvcg.harness.run.cell import unfinished
 from uvcg.harness.run.cluster import Slurm
-from uvcg.harness.run.tasks import Task
-from uvcg.harness.run.workers import run_on_workers
-from uvcg.harness.store.folder import ResultFolder
+from uvcg.harness.run.pipeline import unfinished
+from uvcg.harness.run.tasks import Task, run_on_workers
+from uvcg.harness.store.results import ResultFolder
 from uvcg.harness.util.errors import ContractError, InputError
 from uvcg.harness.util.files import digest
 

@@ -1,16 +1,24 @@
-"""Cells grouped into tasks, in an order that protects and edits nothing twice."""
+"""Cells grouped into tasks, and the workers that do those tasks on this machine."""
 
-from collections import defaultdict
+import os
+import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
-from uvcg.harness.models.device import synchronise
-from uvcg.harness.run.cell import clean_branch, run_cell, unfinished
-from uvcg.harness.run.planned import needs_timing, time_protection
+import torch
+
+from uvcg.harness.models.device import device, synchronise
+from uvcg.harness.models.resident import release_models
+from uvcg.harness.run.isolation import ChildProcess, Placement, notify
+from uvcg.harness.run.pipeline import clean_branch, run_cell, unfinished
+from uvcg.harness.run.protection import needs_timing, time_protection
 from uvcg.harness.run.stages import Editing
-from uvcg.harness.store.folder import ResultFolder
 from uvcg.harness.store.records import Cost
+from uvcg.harness.store.results import ResultFolder
 from uvcg.harness.suite.cells import Cell
 from uvcg.harness.util.errors import ProcessLostError, refusing_exit
 
@@ -147,3 +155,155 @@ def _grouped(cells: Iterable[Cell], key: Callable[[Cell], Hashable]) -> list[lis
     for cell in cells:
         groups[key(cell)].append(cell)
     return list(groups.values())
+
+
+OnTaskProgress = Callable[[Task, float], None]
+"""Gets a task and the share of it that is done, which is 1 once it has ended."""
+
+_SECONDS_BETWEEN_CHECKS = 0.25
+
+
+def divide_machine(workers: int) -> list[Placement]:
+    """A GPU for each worker, as far as they go round, and an equal share of the cores."""
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    cores = cores or list(range(os.cpu_count() or 1))
+    gpus: list[str | None] = [None]
+    if device().type == "cuda":
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        gpus = [*(visible.split(",") if visible else map(str, range(torch.cuda.device_count())))]
+    each = max(1, len(cores) // workers)
+    return [
+        Placement(
+            gpu=gpus[number % len(gpus)],
+            cores=tuple(cores[(number * each + n) % len(cores)] for n in range(each)),
+            # Workers on one CPU share its caches and memory, however the cores are split.
+            is_shared=workers > len(gpus),
+        )
+        for number in range(workers)
+    ]
+
+
+def run_on_workers(
+    rounds: list[list[Task]],
+    folder: ResultFolder,
+    workers: int | None = None,
+    on_progress: OnTaskProgress = lambda *_: None,
+) -> list[Cost]:
+    """Do the tasks in child processes, a round at a time, and return the costs that they timed.
+
+    Args:
+        workers: How many to divide the machine between. None leaves one all of it, unpinned.
+    """
+    placements = divide_machine(workers) if workers else [Placement()]
+    with ExitStack() as stack:
+        team = [stack.enter_context(closing(_Worker(p, folder, on_progress))) for p in placements]
+        for tasks in rounds:
+            queue = deque(tasks)
+            while queue or any(worker.task for worker in team):
+                for worker in team:
+                    while queue and not worker.task:
+                        worker.start(queue.popleft())
+                if busy := [worker.process for worker in team if worker.task and worker.process]:
+                    ChildProcess.wait_for_any(busy, _SECONDS_BETWEEN_CHECKS)
+                queue.extendleft(filter(None, [worker.attend() for worker in team]))
+    return [cost for worker in team for cost in worker.costs]
+
+
+def run_in_this_process(
+    rounds: list[list[Task]], folder: ResultFolder, on_progress: OnTaskProgress
+) -> list[Cost]:
+    """Do the same with no isolation: a crash ends the run, and memory counts all that is here."""
+
+    def on_notice(task: Task, notice: Notice) -> None:
+        on_progress(task, notice.share)
+
+    costs, models = [], object()
+    for task in (task for tasks in rounds for task in tasks):
+        cell_ids = [cell.id for cell in task.pending(folder)]
+        with folder.working_on(task.number, str(task), cell_ids):
+            if cell_ids and task.has_work():
+                if task.models != models:
+                    release_models()
+                    models = task.models
+                costs += perform(task, folder, False, partial(on_notice, task))
+        on_progress(task, 1)
+    return costs
+
+
+class _Worker:
+    """Hands tasks to a child process, which it replaces for other models or after a crash."""
+
+    def __init__(
+        self, placement: Placement, folder: ResultFolder, on_progress: OnTaskProgress
+    ) -> None:
+        self._placement, self._folder, self._on_progress = placement, folder, on_progress
+        self.task: Task | None = None
+        self.process: ChildProcess | None = None
+        self.costs: list[Cost] = []
+        self._models: Hashable = None
+        self._marker = ExitStack()
+        self._at_stake: list[str] = []
+        self._began: float | None = None
+
+    def start(self, task: Task) -> None:
+        """Take a task on. One with nothing left to do ends at once."""
+        self.task, self._began = task, None
+        self._at_stake = [cell.id for cell in task.pending(self._folder)]
+        self._marker.enter_context(self._folder.working_on(task.number, str(task), self._at_stake))
+        if not (self._at_stake and task.has_work()):
+            self._finish(task)
+            return
+        self._on_progress(task, 0)
+        if not (self.process and self.process.is_alive() and task.models == self._models):
+            self._end_process()
+            self.process, self._models = ChildProcess(self._placement), task.models
+        self.process.submit(partial(perform, task, self._folder, self._placement.is_shared, notify))
+
+    def attend(self) -> Task | None:
+        """Follow the task under way. Returns it if its process was lost and cells are left."""
+        if not ((task := self.task) and self.process):
+            return None
+        try:
+            if self.process.poll(partial(self._note, task)):
+                self.costs += self.process.result
+                if task.stage == "protect":
+                    self._end_process()
+                self._finish(task)
+            else:
+                self._check_time(task)
+        except ProcessLostError as error:
+            self._end_process()
+            for cell in task.pending(self._folder):
+                if cell.id in self._at_stake:
+                    self._folder.write(unfinished(cell, error))
+            self._finish(task)
+            return task if task.pending(self._folder) else None
+        return None
+
+    def close(self) -> None:
+        """End its process, whatever that is doing."""
+        self._end_process()
+        self._marker.close()
+
+    def _note(self, task: Task, notice: Notice) -> None:
+        if notice.at_stake:
+            self._at_stake, self._began = notice.at_stake, time.monotonic()
+        self._on_progress(task, notice.share)
+
+    def _check_time(self, task: Task) -> None:
+        limit = task.cells[0].settings.cell_seconds
+        rounds = max(1, task.fresh_rounds)
+        if limit and self._began and time.monotonic() - self._began > limit * rounds:
+            raise ProcessLostError(
+                f"it was stopped at the suite's time limit of {limit:g} s (`cell_seconds`)"
+            )
+
+    def _finish(self, task: Task) -> None:
+        self._marker.close()
+        self.task = None
+        self._on_progress(task, 1)
+
+    def _end_process(self) -> None:
+        if self.process:
+            self.process.close()
+            self.process = None

@@ -8,7 +8,8 @@ import hashlib
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
@@ -19,12 +20,25 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field, FiniteFloat, ValidationError, model_validator
 
-from uvcg.harness.store.records import ClipInfo, Cost, EncoderInfo, Environment, MethodInfo, Score
-from uvcg.harness.util.errors import InputError
+from uvcg.harness.store import previews
+from uvcg.harness.store.records import (
+    ClipInfo,
+    Cost,
+    EncoderInfo,
+    Environment,
+    MethodInfo,
+    Record,
+    Score,
+    distinguishing,
+    prompt_of,
+    spell,
+)
+from uvcg.harness.store.results import Results, load_results
+from uvcg.harness.util.errors import InputError, suggest
 from uvcg.harness.util.files import write_atomically
-from uvcg.harness.util.frames import Pixels
-from uvcg.harness.util.terms import Stored
-from uvcg.harness.util.wording import plain
+from uvcg.harness.util.frames import Pixels, pixel_digest
+from uvcg.harness.util.terms import CONTROL_ROLES, Stored
+from uvcg.harness.util.wording import describe_shape, plain
 
 Differences = NDArray[np.int8]
 """The protected frames less the clean ones, in levels, shaped (T, H, W, 3)."""
@@ -166,3 +180,112 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
             cause = f"{'.'.join(map(str, problem['loc'])) or _INDEX}: {problem['msg']}"
         message = f"{path} is not a valid entry ({cause[:200]}): make it with `uvcg submit`"
         raise InputError(plain(message)) from error
+
+
+def name_trial(record: Record) -> str:
+    """What a record's protected clip went through: its countermeasure, victim and prompt."""
+    methods = filter(None, (record.countermeasure, record.editor))
+    parts = [f"{method.name} {spell(distinguishing(method))}".strip() for method in methods]
+    if record.is_transfer:
+        parts.append(f"latents of {record.victim}")
+    return "; ".join(filter(None, [*parts, *prompt_of(record)]))
+
+
+def disagreements(
+    claimed: Mapping[str, float], found: Mapping[str, float], tolerance: float
+) -> Iterator[str]:
+    """Each claimed score that was not found again, in words.
+
+    The tolerance is a share of the score, or of 1 for a score below 1.
+    """
+    for column, claim in claimed.items():
+        if column not in found:
+            yield f"{column} is claimed as {claim:.4g}, and was not computed"
+        elif not math.isclose(claim, found[column], rel_tol=tolerance, abs_tol=tolerance):
+            yield f"{column} is claimed as {claim:.4g}, and comes out as {found[column]:.4g}"
+
+
+def submit(folder: Path, output: Path, protector: str | None = None) -> Entry:
+    """Write the entry of a defence that ran in a result folder.
+
+    Args:
+        protector: Its name. Needed only where several defences were computed in that run.
+    """
+    results = load_results([folder])
+    records = _records_of(results, protector)
+    if unfinished := [record for record in records if record.status == "failed"]:
+        record = unfinished[0]
+        raise InputError(f"{record.clip.name} failed ({record.reason}): mend that and run again")
+    groups = defaultdict(list)
+    for record in records:
+        if record.status == "ok":
+            groups[record.clip.name, record.epsilon, record.seed].append(record)
+    packed = [_pack(results, group) for _, group in sorted(groups.items())]
+    try:
+        entry = Entry(
+            suite=records[0].suite,
+            protector=records[0].protector,
+            surrogates=records[0].surrogates,
+            perturbations=[perturbation for perturbation, _ in packed],
+        )
+    except ValidationError as error:
+        raise InputError(f"{folder} cannot be an entry: {error.errors()[0]['msg']}") from None
+    write_entry(output, entry, [differences for _, differences in packed])
+    return entry
+
+
+def _records_of(results: Results, wanted: str | None) -> list[Record]:
+    defences = defaultdict(list)
+    for record in results.records:
+        if record.protector.role not in CONTROL_ROLES:
+            label = record.protector.label
+            defences[label, record.surrogate].append(record)
+    # The surrogate is named only where it is what tells two defences apart.
+    labels = [label for label, _ in defences]
+    named = {
+        label if labels.count(label) == 1 else f"{label}@{surrogate}": records
+        for (label, surrogate), records in defences.items()
+    }
+    if not named:
+        raise InputError("these results hold only controls: run the suite with --protector")
+    if wanted is not None:
+        if wanted not in named:
+            raise InputError(f"these results have no defence '{wanted}': {suggest(wanted, named)}")
+        return named[wanted]
+    computed = [
+        name
+        for name, records in named.items()
+        if not all(record.cost and record.cost.self_reported for record in records)
+    ]
+    if len(computed) != 1:
+        raise InputError(f"say which defence to pack: give --protector, one of {', '.join(named)}")
+    return named[computed[0]]
+
+
+def _pack(results: Results, records: list[Record]) -> tuple[Perturbation, Differences]:
+    """From the previews, which are lossless for clips as small as an entry's."""
+    record, clip = records[0], records[0].clip
+    if record.epsilon > MAX_EPSILON:
+        raise InputError(f"an entry's epsilon may be {MAX_EPSILON}, and this is {record.epsilon}")
+    files = results.previews(record)
+    if not {"original", "protected"} <= files.keys():
+        raise InputError(f"the previews of {clip.name} are missing: repeat the run in a new folder")
+    original, protected = (previews.read_preview(files[role]) for role in ("original", "protected"))
+    if original is None or protected is None or pixel_digest(original) != clip.sha256:
+        raise InputError(
+            f"{clip.name} has {describe_shape((clip.frames, clip.height, clip.width))}, or damaged "
+            f"previews. An entry's clips may have {previews.MAX_FRAMES} frames, "
+            f"{previews.MAX_SIDE} pixels a side and {previews.MAX_LOSSLESS_PIXELS:,} in all"
+        )
+    # A row that an entry supplied was only scored here, so it keeps its maker's provenance.
+    cost, as_measured = record.cost, {"self_reported": False, "reported_from": None}
+    perturbation = Perturbation(
+        clip=clip,
+        signature=sign(original),
+        epsilon=record.epsilon,
+        seed=record.seed,
+        cost=cost and cost.model_copy(update=as_measured),
+        environment=(cost and cost.reported_from) or record.environment,
+        claims={name_trial(each): each.scores for each in sorted(records, key=name_trial)},
+    )
+    return perturbation, (protected.astype(np.int16) - original).astype(np.int8)

@@ -4,9 +4,12 @@ Released formats must keep opening. A change to the meaning of a field raises `F
 with a migration and a sample under tests/formats/.
 """
 
+import hashlib
+from collections.abc import Mapping
 from typing import Annotated, Any, Final, Literal
 
 from pydantic import BeforeValidator, JsonValue, NonNegativeInt, model_validator
+from pydantic_core import to_json
 
 from uvcg.harness.store.migrations import upgrade_record
 from uvcg.harness.util.terms import (
@@ -71,6 +74,12 @@ class MethodInfo(Stored):
     trained_against: list[EncoderInfo] = []
     """The encoders that a protector's own network learned to defeat."""
     models: list[ModelInfo] = []
+
+    @property
+    def label(self) -> str:
+        """Its name with its overrides, such as `uvcg(steps=50)`."""
+        listed = ",".join(f"{key}={value}" for key, value in self.overrides.items())
+        return f"{self.name}({listed})" if listed else self.name
 
 
 class MetricInfo(MethodInfo):
@@ -178,7 +187,7 @@ class Record(Stored):
 
     format: Literal[2] = FORMAT
     id: str
-    """The cell's place in the grid, and its file's name."""
+    """Its file's name, which is its `key` as it is written."""
     inputs: str
     """A digest of all that decides the result: pixels, parameters, weights and code."""
     suite: str
@@ -224,6 +233,25 @@ class Record(Stored):
     environment: Environment
 
     @property
+    def key(self) -> str:
+        """The cell that this record is an attempt at, in any folder and any format.
+
+        It covers the footage, each method's name, overrides and model, the prompt, ε and the seed.
+        It leaves out versions, code, weights and defaults, so that a protector can be followed
+        across a change to them. `inputs` tells such records apart.
+        """
+        methods = (
+            (self.protector, self.surrogate),
+            (self.countermeasure, None),
+            (self.editor, self.victim),
+        )
+        chosen = [(m.name, spell(distinguishing(m, model)), model) for m, model in methods if m]
+        clip = self.clip.name, self.clip.sha256, self.clip.target_sha256
+        judge = self.judge.name if self.judge else self.victim
+        cell = chosen, clip, judge, prompt_of(self), self.epsilon, self.seed
+        return hashlib.sha256(ascii(cell).encode()).hexdigest()[:16]
+
+    @property
     def is_transfer(self) -> bool:
         """Whether it was scored, with no edit, by one of its suite's `transfer` models."""
         return self.victim is not None and self.editor is None
@@ -257,3 +285,36 @@ class Manifest(Stored):
     cells: list[str]
     """The ids of all planned cells, done or not."""
     reported: list[ReportedTable] = []
+
+
+def spell(parameters: Mapping[str, JsonValue]) -> str:
+    """Parameters as text, such as "crf=23, preset=fast", in a fixed order."""
+    return ", ".join(
+        [
+            f"{key}={value if isinstance(value, str) else to_json(value).decode()}"
+            for key, value in sorted(parameters.items())
+        ]
+    )
+
+
+def models_among(parameters: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
+    """A method's `model`, or those of a chain's links. Overrides leave them out."""
+    return {
+        key: value
+        for key, value in parameters.items()
+        if key.rpartition(".")[2] == "model" and value is not None
+    }
+
+
+def distinguishing(method: MethodInfo, model: str | None = None) -> Mapping[str, JsonValue]:
+    """A method's overrides, with its models unless a surrogate or victim, `model`, names them."""
+    return method.overrides if model else method.overrides | models_among(method.parameters)
+
+
+def prompt_of(record: Record) -> tuple[str, str]:
+    """The prompt's text, and whatever else of it reaches this cell's editor."""
+    if not (prompt := record.prompt):
+        return "", ""
+    details: dict[str, JsonValue] = {"instruction": prompt.instruction, "kind": prompt.kind}
+    details |= prompt.settings.get(record.editor.name, {}) if record.editor else {}
+    return prompt.text, spell({key: value for key, value in details.items() if value is not None})

@@ -224,16 +224,8 @@ class Cell:
 
     @cached_property
     def id(self) -> str:
-        """Its place in the grid, which stays the same when code, weights or pixels change."""
-        job = self.protection
-        methods = (job.protector, self.countermeasure, self.editor)
-        return digest(
-            job.footage.info.name,
-            [choice and choice.place for choice in methods],
-            self.prompt and self.prompt.model_dump(),
-            (job.epsilon, job.seed, job.is_second_seed),
-            *([public_name(self.judge)] if self.is_transfer else []),
-        )[:16]
+        """The `key` of its record."""
+        return Record.model_construct(**self._description()).key
 
     @cached_property
     def inputs(self) -> str:
@@ -253,6 +245,9 @@ class Cell:
 
     def describe(self) -> dict[str, Any]:
         """The fields of its `Record` that are known before it runs."""
+        return {"id": self.id, "inputs": self.inputs, **self._description()}
+
+    def _description(self) -> dict[str, Any]:
         job, editor, prompt = self.protection, self.editor, self.prompt
         protector, surrogates = job.protector.info, job.protector.encoders
         if job.is_second_seed:
@@ -268,8 +263,6 @@ class Cell:
                 for each in seen
             )
         return {
-            "id": self.id,
-            "inputs": self.inputs,
             "suite": self.suite,
             "settings": self.settings,
             "clip": job.footage.info,

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from uvcg.harness.contracts import Method
 from uvcg.harness.registry import names
-from uvcg.harness.store.identity import models_among
+from uvcg.harness.store.records import models_among
 from uvcg.harness.suite.locations import builtin_suites
 from uvcg.harness.suite.methods import MethodSpec, describe_parameters
 from uvcg.harness.suite.schema import METHOD_LISTS, Budget, ClipSpec, Suite

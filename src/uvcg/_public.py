@@ -20,8 +20,8 @@ from uvcg.harness.protect.file import protect_files as protect_many
 from uvcg.harness.protect.score import score_files as score
 from uvcg.harness.report.analysis.leaderboard import rows as table
 from uvcg.harness.run.conformance import check_method, check_protector
-from uvcg.harness.store.load import Results, load_results
 from uvcg.harness.store.records import Record
+from uvcg.harness.store.results import Results, load_results
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError
 from uvcg.harness.util.parameters import LocalPath, ModelName
 from uvcg.harness.util.progress import GRADIENT_EVALUATIONS, tally

@@ -27,7 +27,7 @@ def test_a_cpu_judges_memory_and_only_projects_time(workspace, tiny_vae, monkeyp
 
 @pytest.mark.parametrize(("seconds", "status"), [(1e-6, 1), (1e6, 0)])
 def test_the_whole_workload_is_judged_on_time(workspace, monkeypatch, seconds, status):
-    monkeypatch.setattr("uvcg.harness.run.sweep.plan_cells", lambda suite, *_: plan_cells(suite))
+    monkeypatch.setattr("uvcg.harness.api.plan_cells", lambda suite, *_: plan_cells(suite))
     assert workspace.run(f"budget={{seconds={seconds}, memory_bytes=100_000_000_000}}") == status
     assert {record.verdict.within_time for record in workspace.records()} == {not status}
 

@@ -12,9 +12,8 @@ from support.plugins import Drift, Motion
 from uvcg.harness.contracts import StreamingMetric
 from uvcg.harness.media.clip import read_clip
 from uvcg.harness.media.write import write_clip
-from uvcg.harness.run.journal import Journal
-from uvcg.harness.run.protection import ProtectorRun, protected_windows, warm_up
-from uvcg.harness.run.scoring import score
+from uvcg.harness.run.protection import Journal, ProtectorRun, protected_windows, warm_up
+from uvcg.harness.run.stages import score
 from uvcg.harness.store import cache
 
 

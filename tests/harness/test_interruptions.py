@@ -19,8 +19,8 @@ from uvcg.harness.media.clip import read_clip
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.run.cluster import Slurm
 from uvcg.harness.run.isolation import PRELOADED
-from uvcg.harness.run.workers import divide_machine
-from uvcg.harness.store.folder import ResultFolder
+from uvcg.harness.run.tasks import divide_machine
+from uvcg.harness.store.results import ResultFolder
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def test_workers_match_one_process_and_outlive_a_killed_one(workspace, monkeypat
     assert sorted(events) == sorted(workspace.events())
 
 
-def test_a_second_run_is_refused_and_ctrl_c_keeps_what_is_done(workspace, isolated):
+def test_a_second_run_is_refused_and_ctrl_c_keeps_what_is_done(workspace):
     slow = ["--set", "Drift.pause=0.5"]
     with subprocess.Popen(
         [UVCG, "run", "suite.toml", "--out", "out", *slow], stderr=subprocess.PIPE, text=True
@@ -125,7 +125,7 @@ def small_disk(tmp_path):
 
 @pytest.mark.parametrize("free_bytes", [0, 60_000, 200_000])
 def test_a_full_disk_stops_cleanly_and_the_run_resumes(
-    workspace, isolated, small_disk, monkeypatch, free_bytes
+    workspace, small_disk, monkeypatch, free_bytes
 ):
     monkeypatch.setenv("UVCG_CACHE", str(small_disk / "cache"))
     (small_disk / "ballast").write_bytes(bytes(shutil.disk_usage(small_disk).free - free_bytes))
@@ -185,7 +185,7 @@ def test_a_slurm_job_that_cannot_use_its_gpu_stops_with_the_remedy(workspace):
 
 
 def test_each_gpu_gets_a_worker_of_its_own(monkeypatch):
-    monkeypatch.setattr("uvcg.harness.run.workers.device", lambda: torch.device("cuda"))
+    monkeypatch.setattr("uvcg.harness.run.tasks.device", lambda: torch.device("cuda"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     assert [(each.gpu, each.is_shared) for each in divide_machine(2)] == [
         ("3", False),

@@ -15,12 +15,9 @@ from rich.console import Console
 import uvcg
 from support.processes import wait_for
 from support.workspace import UVCG
-from uvcg.harness.api import opened
-from uvcg.harness.run.sweep import execute, plan_here, time_afresh
+from uvcg.harness.api import execute, opened, plan_here, time_afresh
 from uvcg.harness.store import cache
 from uvcg.harness.suite.load import load_suite
-
-pytestmark = pytest.mark.usefixtures("isolated")
 
 PROTECT_ONLY = {"only": ["one"], "editors": [], "metrics": ["psnr"]}
 MEGABYTE = 10**6

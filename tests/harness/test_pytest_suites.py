@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from support.workspace import REPOSITORY
-from uvcg.harness.store.load import load_results
+from uvcg.harness.store.results import load_results
 
 
 def pytest_suites(workspace, *arguments, suite="suite.toml", **environment):

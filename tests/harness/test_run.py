@@ -16,8 +16,6 @@ from uvcg.harness.media.write import write_clip
 from uvcg.harness.store import cache
 from uvcg.harness.store.environment import describe_checkout
 
-pytestmark = pytest.mark.usefixtures("isolated")
-
 
 def kinds(events):
     return Counter(event.split()[0] for event in events)

@@ -6,7 +6,7 @@ from support.vae import build_tiny_vae
 from uvcg.harness.report.analysis.leaderboard import build_leaderboard
 from uvcg.harness.report.analysis.names import name_cell
 from uvcg.harness.report.compare.matching import match_cells
-from uvcg.harness.store.load import load_results
+from uvcg.harness.store.results import load_results
 from uvcg.harness.suite.load import count_cells, load_suite
 
 SUITE = """

@@ -9,12 +9,12 @@ import pytest
 from support.clips import pan
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.store.environment import environment
-from uvcg.harness.store.load import load_results
 from uvcg.harness.store.records import Record
+from uvcg.harness.store.results import load_results
 from uvcg.harness.suite.cells import plan_cells
 from uvcg.harness.suite.load import load_suite
-from uvcg.harness.suite.rebuild import rebuild_cell
 from uvcg.harness.util.errors import InputError
+from uvcg.harness.verify import rebuild_cell
 
 PLUGINS = """
 import uvcg

@@ -19,8 +19,7 @@ from support.clips import pan
 from uvcg.harness import registry
 from uvcg.harness.contracts import Countermeasure, Editor, Protector, Sample
 from uvcg.harness.models.vae import DEFAULT_VAE
-from uvcg.harness.run.protection import ProtectorRun, protected_windows
-from uvcg.harness.run.seeding import seeded
+from uvcg.harness.run.protection import ProtectorRun, protected_windows, seeded
 from uvcg.harness.store.environment import versions_of
 from uvcg.harness.suite.methods import names_declared
 from uvcg.harness.util.frames import to_frames, to_pixels

@@ -9,7 +9,7 @@ from support.protect import run_protector
 from uvcg.harness import registry
 from uvcg.harness.media.codec import transcode
 from uvcg.harness.models.vae import read_vae
-from uvcg.harness.run.seeding import seeded
+from uvcg.harness.run.protection import seeded
 from uvcg.harness.util.frames import to_frames, to_pixels
 
 CLIP, TARGET = pan("astronaut", 3), pan("coffee", 2)

@@ -12,8 +12,8 @@ from uvcg.harness.cli.comparing import compare
 from uvcg.harness.report.compare import judging
 from uvcg.harness.report.compare.findings import Comparison
 from uvcg.harness.report.compare.tolerances import Tolerances
-from uvcg.harness.store.load import load_results
 from uvcg.harness.store.records import EncoderInfo, Verdict
+from uvcg.harness.store.results import load_results
 from uvcg.harness.util.errors import InputError
 
 GB, MB = 10**9, 10**6

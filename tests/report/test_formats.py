@@ -19,7 +19,7 @@ from uvcg.harness.report.analysis.leaderboard import rows
 from uvcg.harness.report.render import latex, markdown
 from uvcg.harness.report.render.terminal import print_leaderboard
 from uvcg.harness.report.write import write_reports
-from uvcg.harness.store.load import Results, load_results
+from uvcg.harness.store.results import Results, load_results
 from uvcg.harness.util.errors import InputError
 
 AWKWARD = r"=$\x{$ <b>|[/red]&%"

@@ -5,7 +5,7 @@ from support.reports import by_column, document
 from uvcg.harness.cli.reporting import report
 from uvcg.harness.report.analysis.names import require_entry
 from uvcg.harness.report.render.markdown import headline_markdown
-from uvcg.harness.store.load import load_results
+from uvcg.harness.store.results import load_results
 from uvcg.harness.util.errors import InputError
 
 WOVEN, WIDE = method("pattern", shape="woven"), method("pattern", shape="wide")

@@ -6,8 +6,8 @@ from support.records import GPU, make_cost, make_record, method, metric
 from support.reports import entries, table, words
 from uvcg.harness.report.analysis.leaderboard import build_leaderboard, rows
 from uvcg.harness.report.render.plots import plan_plots
-from uvcg.harness.store.load import Results
 from uvcg.harness.store.records import EncoderInfo, Manifest, ReportedTable, Verdict
+from uvcg.harness.store.results import Results
 
 
 def with_clip(record, **changes):

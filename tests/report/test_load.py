@@ -8,9 +8,9 @@ import pytest
 
 from support.records import make_record, method, write_folder, write_saved_run
 from uvcg.harness.cli.reporting import report
-from uvcg.harness.store.load import load_results
 from uvcg.harness.store.previews import MAX_FRAMES, MAX_SIDE, read_preview, save_preview
 from uvcg.harness.store.records import MethodInfo
+from uvcg.harness.store.results import load_results
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.terms import Prompt
 
@@ -180,7 +180,7 @@ def test_reports_need_no_torch_and_their_commands_start_light():
 import sys
 import uvcg.harness.cli.reporting
 assert not {"numpy", "matplotlib", "pydantic"} & set(sys.modules)
-import uvcg.harness.store.load
+import uvcg.harness.store.results
 assert "pandas" not in sys.modules
 from uvcg.harness.report import study, write
 assert "torch" not in sys.modules

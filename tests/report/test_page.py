@@ -3,7 +3,7 @@ import pytest
 from support.records import make_record, write_folder
 from uvcg.harness.report.render import page as index
 from uvcg.harness.report.write import write_reports
-from uvcg.harness.store.load import load_results
+from uvcg.harness.store.results import load_results
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 COLOURS = """() => [...document.querySelectorAll("canvas")].map(

@@ -5,7 +5,7 @@ import pytest
 from support.records import make_record, method
 from support.reports import by_column, document, entries, table, words
 from uvcg.harness.report.analysis.leaderboard import rows
-from uvcg.harness.store.load import Results
+from uvcg.harness.store.results import Results
 
 
 def erasing(protector, erased, clip="camel", **fields):

@@ -6,7 +6,7 @@ import pytest
 from support.records import make_record, write_folder
 from uvcg.harness.cli.reporting import make, tally
 from uvcg.harness.report.study import KEY, PAGE, UNPROTECTED, make_study, tally_study
-from uvcg.harness.store.load import load_results
+from uvcg.harness.store.results import load_results
 from uvcg.harness.util.errors import InputError
 
 EFFECTS = {"uvcg": 0.5, "sign-noise": 0.1, "none": 0.0}

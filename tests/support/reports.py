@@ -3,7 +3,7 @@
 from uvcg.harness.report.analysis.leaderboard import build_leaderboard, rows
 from uvcg.harness.report.render.document import Document
 from uvcg.harness.report.render.markdown import markdown_document
-from uvcg.harness.store.load import Results
+from uvcg.harness.store.results import Results
 
 
 def entries(records):

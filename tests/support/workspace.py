@@ -7,7 +7,7 @@ import pytest
 from support.clips import pan
 from uvcg.harness.cli.main import main
 from uvcg.harness.media.write import write_clip
-from uvcg.harness.store.load import load_results
+from uvcg.harness.store.results import load_results
 
 REPOSITORY = Path(__file__).parents[2]
 UVCG = str(Path(sys.executable).with_name("uvcg"))

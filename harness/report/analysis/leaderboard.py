@@ -11,8 +11,8 @@ from uvcg.harness.report.analysis.measures import SECONDS, Measure
 from uvcg.harness.report.analysis.names import unknown_entry
 from uvcg.harness.report.analysis.ranking import Ranking, rank_records
 from uvcg.harness.report.analysis.statistics import interval
-from uvcg.harness.store.identity import spell
-from uvcg.harness.store.load import Results
+from uvcg.harness.store.records import spell
+from uvcg.harness.store.results import Results
 
 Row = dict[str, str | int | float | bool | None]
 

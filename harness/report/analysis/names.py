@@ -6,8 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import NamedTuple, TypeVar
 
-from uvcg.harness.store.identity import distinguishing, prompt_of, spell
-from uvcg.harness.store.records import Hardware, MethodInfo, Record
+from uvcg.harness.store.records import (
+    Hardware,
+    MethodInfo,
+    Record,
+    distinguishing,
+    prompt_of,
+    spell,
+)
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.wording import plain
 

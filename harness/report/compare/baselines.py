@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from uvcg.harness.store.load import SavedRun, load_results
 from uvcg.harness.store.records import Hardware, Record
+from uvcg.harness.store.results import SavedRun, load_results
 
 
 def read_baselines(path: Path) -> list[SavedRun]:

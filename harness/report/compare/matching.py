@@ -4,8 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
 
 from uvcg.harness.report.analysis.names import Variant, protector_of, setting_of
-from uvcg.harness.store.identity import prompt_of
-from uvcg.harness.store.records import Record
+from uvcg.harness.store.records import Record, prompt_of
 
 Pair = tuple[Record, Record | None]
 

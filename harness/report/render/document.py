@@ -12,8 +12,8 @@ from uvcg.harness.report.render import crossings
 from uvcg.harness.report.render.headline import headline_table
 from uvcg.harness.report.render.rankings import ranking_section
 from uvcg.harness.report.tables import Column, Field, Section, Table, label
-from uvcg.harness.store.load import Results
 from uvcg.harness.store.records import Record, ReportedTable
+from uvcg.harness.store.results import Results
 from uvcg.harness.util.wording import counted
 
 NAMED_CELLS = 3

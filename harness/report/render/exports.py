@@ -10,8 +10,8 @@ from uvcg.harness.report.analysis.entries import Entry
 from uvcg.harness.report.analysis.leaderboard import Leaderboard, Row
 from uvcg.harness.report.analysis.names import name_cell, protector_of
 from uvcg.harness.report.render.document import reported_tables
-from uvcg.harness.store.load import Results
 from uvcg.harness.store.records import FORMAT, Record
+from uvcg.harness.store.results import Results
 from uvcg.harness.util.wording import plain
 
 

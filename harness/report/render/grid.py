@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from uvcg.harness.report.analysis.leaderboard import Leaderboard
 from uvcg.harness.report.analysis.names import grouped, name_cell, protector_of, trial_of
 from uvcg.harness.report.render.drawing import house_style, wrap
-from uvcg.harness.store.load import Results
 from uvcg.harness.store.previews import read_preview, role_names
 from uvcg.harness.store.records import Record
+from uvcg.harness.store.results import Results
 
 MAX_COLUMNS = 6
 MAX_PROTECTORS = 12

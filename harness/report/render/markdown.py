@@ -6,7 +6,7 @@ from functools import lru_cache
 from uvcg.harness.report.analysis.leaderboard import build_leaderboard
 from uvcg.harness.report.render.document import Document
 from uvcg.harness.report.tables import Field, Table
-from uvcg.harness.store.load import Results
+from uvcg.harness.store.results import Results
 from uvcg.harness.util.wording import plain
 
 # Besides inline markup: what would start a block, and what would turn an address into a link.

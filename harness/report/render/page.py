@@ -11,10 +11,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from uvcg.harness.report.analysis.names import grouped, name_cell, protector_of
 from uvcg.harness.report.render.document import Document
 from uvcg.harness.report.render.plots import PLOTS_OF_A_KIND
-from uvcg.harness.store.identity import prompt_of
-from uvcg.harness.store.load import Results
 from uvcg.harness.store.previews import frame_count, role_names
-from uvcg.harness.store.records import Record
+from uvcg.harness.store.records import Record, prompt_of
+from uvcg.harness.store.results import Results
 from uvcg.harness.util.files import write_atomically
 from uvcg.harness.util.wording import plain
 

@@ -15,9 +15,8 @@ from uvcg.harness.report.analysis.ranking import Ranking
 from uvcg.harness.report.render.crossings import across
 from uvcg.harness.report.render.fields import held_by, visibility_measures
 from uvcg.harness.report.tables import Column
-from uvcg.harness.store.identity import distinguishing, spell
-from uvcg.harness.store.load import SavedRun
-from uvcg.harness.store.records import MethodInfo
+from uvcg.harness.store.records import MethodInfo, distinguishing, spell
+from uvcg.harness.store.results import SavedRun
 from uvcg.harness.util.terms import PAPER_MEMORY_BYTES, PAPER_SECONDS
 from uvcg.harness.util.wording import GIGABYTE
 

@@ -11,7 +11,7 @@ from rich.text import Text
 from uvcg.harness.report.analysis.leaderboard import build_leaderboard
 from uvcg.harness.report.render.document import Document
 from uvcg.harness.report.tables import GAP, Field, Table
-from uvcg.harness.store.load import Results
+from uvcg.harness.store.results import Results
 from uvcg.harness.util.wording import counted, plain
 
 SCREEN_LINES = 40

@@ -1,1 +1,0 @@
-"""Submitting results to the public leaderboard, and checking those of others."""

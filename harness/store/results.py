@@ -1,0 +1,370 @@
+"""Result folders and saved pytest-benchmark files: writing them, and opening them again.
+
+They may be a stranger's, so only JSON is parsed, and no link is followed out of a folder.
+"""
+
+import json
+import os
+import shutil
+import stat
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from uvcg.harness.store.previews import PREVIEW_NAME
+from uvcg.harness.store.records import FORMAT, Manifest, Record, Role
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.files import write_atomically
+from uvcg.harness.util.progress import seconds_left
+from uvcg.harness.util.wording import plain
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _ExtraInfo(BaseModel):
+    records: list[Record] = []
+
+
+class _Benchmark(BaseModel):
+    extra_info: _ExtraInfo = _ExtraInfo()
+
+
+class _SavedFile(BaseModel):
+    benchmarks: list[_Benchmark]
+    untimed_records: list[Record] = []
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    """One file that `pytest --benchmark-save` wrote."""
+
+    name: str
+    records: list[Record]
+
+    @property
+    def finished(self) -> str:
+        """When its last record was made."""
+        return max(record.created for record in self.records)
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """The records of one or more runs."""
+
+    records: list[Record]
+    """One for each cell."""
+    manifests: list[Manifest] = field(default_factory=list)
+    preview_files: dict[str, Path] = field(default_factory=dict)
+    """The previews that exist, by the relative path that records give."""
+    history: list[SavedRun] = field(default_factory=list)
+    """The saved benchmark runs, oldest first."""
+    attempted: frozenset[str] = frozenset()
+    """The ids of all records read, with those that lost to another attempt at their cell."""
+    overridden: list[tuple[Record, Record]] = field(default_factory=list)
+    """Each record that lost to one with other scores, and the one that was kept."""
+
+    def previews(self, record: Record) -> dict[Role, Path]:
+        """The files of a record's previews, where they exist."""
+        found = self.preview_files
+        return {role: found[name] for role, name in record.previews.items() if name in found}
+
+
+def load_results(paths: str | Path | Sequence[str | Path]) -> Results:
+    """Merge result folders and saved benchmark files.
+
+    Of two records of one cell, a success beats a failure, and then the newer wins. A folder of
+    saved benchmark files gives its latest run's records, and all of its runs as history.
+    """
+    parts = [_load(Path(path)) for path in ([paths] if isinstance(paths, str | Path) else paths)]
+    if not parts:
+        raise InputError("no results were named; give a result folder or a saved benchmark file")
+    records, overridden = _best_attempts(record for part in parts for record in part.records)
+    return Results(
+        records=records,
+        overridden=overridden,
+        manifests=[manifest for part in parts for manifest in part.manifests],
+        preview_files={name: file for part in parts for name, file in part.preview_files.items()},
+        history=_in_order(run for part in parts for run in part.history),
+        attempted=frozenset(record.id for part in parts for record in part.records),
+    )
+
+
+def read_model(model: type[Model], path: Path, kind: str) -> Model:
+    """Parse a JSON file, or say in one line what is wrong with it."""
+    try:
+        return model.model_validate_json(path.read_bytes())
+    except OSError as error:
+        raise InputError(plain(f"cannot read {path}: {error.strerror}")) from error
+    except ValidationError as error:
+        raise InputError(plain(_explain(error, path, kind))) from error
+
+
+def _explain(error: ValidationError, path: Path, kind: str) -> str:
+    problems = error.errors()
+    for problem in problems:
+        found = problem["input"]
+        if problem["loc"][-1:] == ("format",) and isinstance(found, int) and found > FORMAT:
+            return f"{path} has format {found}, and this uvcg reads up to {FORMAT}; upgrade uvcg"
+    place = ".".join(map(str, problems[0]["loc"]))
+    cause = f"{place}: {problems[0]['msg']}" if place else problems[0]["msg"]
+    return f"{path} is not {kind}, or is damaged ({cause}); check that it is the right file"
+
+
+def _load(path: Path) -> Results:
+    if path.is_file():
+        run = _read_saved_run(path)
+        return Results(run.records, history=[run]) if run else _none(path)
+    if not path.is_dir():
+        raise InputError(plain(f"{path} does not exist; give a result folder or a saved benchmark"))
+    try:
+        return _load_result_folder(path) or _load_saved_runs(path) or _none(path)
+    except OSError as error:
+        raise InputError(plain(f"cannot read {error.filename}: {error.strerror}")) from error
+
+
+def _none(path: Path) -> Results:
+    remedy = "make some with `uvcg run` or `pytest suites/ --benchmark-save`"
+    raise InputError(plain(f"{path} holds no records; {remedy}"))
+
+
+def _load_result_folder(folder: Path) -> Results | None:
+    if not (folder / "records").is_dir():
+        return None
+    files = sorted(_own(folder / "records").glob("[!.]*.json"), key=str)
+    if not (records := [read_model(Record, _own(file), "a record") for file in files]):
+        return None
+    manifest = folder / "manifest.json"
+    manifests = [read_model(Manifest, _own(manifest), "a manifest")] if manifest.exists() else []
+    return Results(records, manifests, _find_previews(folder))
+
+
+def _load_saved_runs(folder: Path) -> Results | None:
+    machines = [path for path in folder.iterdir() if path.is_dir() and not path.is_symlink()]
+    files = [file for path in (folder, *machines) for file in path.glob("[0-9]" * 4 + "_*.json")]
+    history = _in_order(filter(None, (_read_saved_run(_own(file)) for file in files)))
+    return Results(history[-1].records, history=history) if history else None
+
+
+def _read_saved_run(path: Path) -> SavedRun | None:
+    saved = read_model(_SavedFile, path, "a saved benchmark")
+    records = [record for case in saved.benchmarks for record in case.extra_info.records]
+    records += saved.untimed_records
+    return SavedRun(path.stem, records) if records else None
+
+
+def _own(path: Path) -> Path:
+    """Refuse a link, which could lead anywhere, and a pipe or device, which might never end."""
+    if stat.S_IFMT(path.lstat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+        raise InputError(plain(f"{path} is a link or a special file; put a plain copy there"))
+    return path
+
+
+def _find_previews(folder: Path) -> dict[str, Path]:
+    """Listing the folder, rather than trusting the records' paths, keeps every read inside it."""
+    previews = folder / "previews"
+    if previews.is_symlink() or not previews.is_dir():
+        return {}
+    with os.scandir(previews) as entries:
+        names = [entry.name for entry in entries if entry.is_file(follow_symlinks=False)]
+    return {f"previews/{name}": previews / name for name in names if PREVIEW_NAME.fullmatch(name)}
+
+
+def _best_attempts(records: Iterable[Record]) -> tuple[list[Record], list[tuple[Record, Record]]]:
+    cells: dict[str, list[Record]] = defaultdict(list)
+    for record in records:
+        cells[record.key].append(record)
+    kept, overridden = [], []
+    for attempts in cells.values():
+        *losers, best = sorted(attempts, key=lambda r: (r.status == "ok", r.created))
+        kept.append(best)
+        overridden += [(old, best) for old in losers if old.scores.items() - best.scores.items()]
+    return kept, overridden
+
+
+def _in_order(runs: Iterable[SavedRun]) -> list[SavedRun]:
+    return sorted(runs, key=lambda run: (run.finished, run.name))
+
+
+REPORT_NAMES = (
+    "index.html",
+    "frames.png",
+    *(f"leaderboard.{suffix}" for suffix in ("csv", "json", "md", "tex")),
+)
+
+
+class _Export(BaseModel):
+    """Enough of leaderboard.json to know it by."""
+
+    format: int
+    entries: list[object]
+    unfinished: list[object]
+
+
+def refuse_foreign(out: Path, names: Iterable[str]) -> None:
+    """Refuse a folder that already has a file of one of these names."""
+    for name in names:
+        if (out / name).exists():
+            raise InputError(f"{out} has its own {name}: choose another --out")
+
+
+def holds_our_output(out: Path) -> bool:
+    """Whether a run or a report has been written to the folder."""
+    marks: dict[str, type[BaseModel]] = {"manifest.json": Manifest, "leaderboard.json": _Export}
+    for name, model in marks.items():
+        with suppress(InputError):
+            read_model(model, out / name, name)
+            return True
+    return False
+
+
+@dataclass(frozen=True)
+class Activity:
+    """How far a run has got, in units of work that are roughly alike in time."""
+
+    running: dict[str, list[str]]
+    """The ids of the cells of each task under way, by its description."""
+    work_done: float
+    work: float
+    elapsed_seconds: float
+
+    @property
+    def eta_seconds(self) -> float | None:
+        """The time left at the pace so far, once a first task has ended."""
+        return seconds_left(self.elapsed_seconds, self.work_done, self.work)
+
+
+@dataclass(frozen=True)
+class ResultFolder:
+    """The folder that a run writes its manifest, records and previews to."""
+
+    path: Path
+
+    @property
+    def _tasks(self) -> Path:
+        return self.path / ".tasks"
+
+    def record_path(self, cell_id: str) -> Path:
+        """Where a cell's record is, or will be."""
+        return self.path / "records" / f"{cell_id}.json"
+
+    def read(self, cell_id: str) -> Record | None:
+        """The cell's record, unless it is missing or damaged."""
+        try:
+            return Record.model_validate_json(self.record_path(cell_id).read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+
+    def write(self, record: Record) -> None:
+        """Store a record, whole or not at all."""
+        write_atomically(self.record_path(record.id), record.model_dump_json(indent=1) + "\n")
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Be the folder's only run."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file: give --out a folder")
+        if not (self.path / "manifest.json").exists():
+            refuse_foreign(self.path, [*REPORT_NAMES, "records"])
+        lock = FileLock(self.path / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"another run is writing to {self.path}: wait for it, or choose another --out"
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def begin(self, manifest: Manifest, current: dict[str, str]) -> int:
+        """Leave only the finished records whose `inputs` are `current`, by cell id.
+
+        Returns:
+            How many finished records of an earlier plan were moved to superseded/.
+        """
+        path = self.path / "manifest.json"
+        if path.exists():
+            try:
+                Manifest.model_validate_json(path.read_bytes())
+            except ValidationError:
+                raise InputError(
+                    f"{path} is not from this version of uvcg: choose another --out"
+                ) from None
+        write_atomically(path, manifest.model_dump_json(indent=1) + "\n")
+        moved = 0
+        for file in (self.path / "records").glob("*.json"):
+            record = self.read(file.stem)
+            if record and record.status != "ok":
+                file.unlink()
+            elif not record or record.inputs != current.get(record.id):
+                self.supersede(file.stem)
+                moved += 1
+        return moved
+
+    def supersede(self, cell_id: str) -> None:
+        """Take a cell's record, if it has one, out of the reports without losing it."""
+        if (file := self.record_path(cell_id)).exists():
+            (self.path / "superseded").mkdir(exist_ok=True)
+            file.replace(self.path / "superseded" / f"{cell_id}-{time.time_ns()}.json")
+
+    def announce(self, work: Sequence[float]) -> None:
+        """Note the work of each task to come, by its number."""
+        shutil.rmtree(self._tasks, ignore_errors=True)
+        write_atomically(self._tasks / "plan", json.dumps({"start": time.time(), "work": work}))
+
+    @contextmanager
+    def working_on(self, number: int, description: str, cells: list[str]) -> Iterator[None]:
+        """Mark a task as running within the block, and as done after it."""
+        # The lock dies with its process, so a killed task never looks like a running one.
+        marker = self._tasks / f"{number}.running"
+        with FileLock(self._tasks / f"{number}.lock"):
+            write_atomically(marker, json.dumps([description, cells]))
+            yield
+            with suppress(FileNotFoundError):  # A later run may have taken the folder over.
+                marker.replace(marker.with_suffix(".done"))
+
+    def activity(self) -> Activity:
+        """What the folder's run is doing, as any process on any node can see it."""
+        if not (self._tasks / "plan").exists():
+            return Activity({}, 0, 0, 0)
+        plan = json.loads((self._tasks / "plan").read_bytes())
+        running = {}
+        for marker in self._tasks.glob("*.running"):
+            try:
+                with FileLock(marker.with_suffix(".lock"), blocking=False):
+                    pass
+            except Timeout:
+                with suppress(FileNotFoundError):
+                    description, cells = json.loads(marker.read_bytes())
+                    running[description] = cells
+        finished = {int(marker.stem) for marker in self._tasks.glob("*.done")}
+        done = sum(work for number, work in enumerate(plan["work"]) if number in finished)
+        return Activity(running, done, sum(plan["work"]), time.time() - plan["start"])
+
+    def end(self) -> None:
+        """Remove the marks of the run's tasks."""
+        shutil.rmtree(self._tasks, ignore_errors=True)
+
+    def status(self) -> Counter[str]:
+        """The planned cells that are done, skipped, failed, running and remaining."""
+        try:
+            manifest = Manifest.model_validate_json((self.path / "manifest.json").read_bytes())
+        except (OSError, ValidationError):
+            raise InputError(f"{self.path} is not a result folder: give a run's --out") from None
+        running = {cell for cells in self.activity().running.values() for cell in cells}
+        recorded = {file.stem for file in (self.path / "records").glob("*.json")}
+        counts = Counter(dict.fromkeys(("done", "skipped", "failed", "running", "remaining"), 0))
+        for cell in manifest.cells:
+            if cell in recorded and (record := self.read(cell)):
+                counts["done" if record.status == "ok" else record.status] += 1
+            else:
+                counts["running" if cell in running else "remaining"] += 1
+        return counts

@@ -61,8 +61,8 @@ def verify(
     tolerance: Tolerance = _DEFAULT_TOLERANCE,
 ) -> None:
     """Check an entry's budget and rescore it, running none of its code."""
+    from uvcg.harness import verify as checks
     from uvcg.harness.api import progress_console
-    from uvcg.harness.publish import verify as checks
 
     _conclude(checks.verify(entry, suite, tolerance, progress_console()))
 
@@ -75,8 +75,8 @@ def reproduce(
     tolerance: Tolerance = _DEFAULT_TOLERANCE,
 ) -> None:
     """Run one record's cell again, with the plugins that it names, and compare the scores."""
+    from uvcg.harness import verify as checks
     from uvcg.harness.api import progress_console
-    from uvcg.harness.publish import verify as checks
 
     _conclude(checks.reproduce(record, folder, tolerance, progress_console()))
 

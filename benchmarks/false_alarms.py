@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 REPOSITORY = Path(__file__).parents[1]
 TIMING = "--rounds 12"
-GATE = "--strict --time-tolerance 0.15 --time-floor 0.05"
+GATE = "--time-tolerance 0.15 --time-floor 0.05"
 SLOWDOWN = "--set uvcg.steps=4"
 
 

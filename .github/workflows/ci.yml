@@ -75,7 +75,7 @@ jobs:
       - name: Compare
         run: >-
           new/.venv/bin/uvcg compare old.json new.json
-          --strict --time-tolerance 0.15 --time-floor 0.05
+          --time-tolerance 0.15 --time-floor 0.05
           --markdown | tee -a "$GITHUB_STEP_SUMMARY"
 
   # The paper's workload against its budget, and against this GPU's run in results/benchmarks/.
@@ -101,7 +101,7 @@ jobs:
       - run: .venv/bin/pytest suites/ --benchmark-save=gpu --benchmark-storage=runs/saved
       - name: Compare
         run: >-
-          .venv/bin/uvcg compare results/benchmarks runs/saved --strict
+          .venv/bin/uvcg compare results/benchmarks runs/saved
           --markdown | tee -a "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}

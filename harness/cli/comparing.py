@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from uvcg.harness.report.compare.tolerances import Tolerances
+from uvcg.harness.cli.options import TOLERANCES, AsJson, print_json
 from uvcg.harness.util.errors import InputError
 
 
@@ -18,28 +18,28 @@ def compare(
         Path, typer.Argument(help="The run to judge. A folder of saved files means its latest.")
     ],
     strict: Annotated[
-        bool, typer.Option("--strict", help="Fail if time or memory could not be compared.")
-    ] = False,
+        bool, typer.Option(help="Fail if time or peak memory could not be compared.")
+    ] = True,
     subset: Annotated[
         bool, typer.Option("--subset", help="Compare only what the new run holds.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for a program.")] = False,
+    as_json: AsJson = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
     time_tolerance: Annotated[
         float, typer.Option(help="The slowdown allowed, as a share of the old time.")
-    ] = Tolerances.time,
+    ] = TOLERANCES["time"],
     time_floor: Annotated[
         float, typer.Option(help="A slowdown of fewer seconds than this always passes.")
-    ] = Tolerances.time_floor_seconds,
+    ] = TOLERANCES["time_floor_seconds"],
     memory_tolerance: Annotated[
         float, typer.Option(help="The growth of peak memory allowed, in MB.")
-    ] = Tolerances.memory_megabytes,
+    ] = TOLERANCES["memory_megabytes"],
     evaluations_tolerance: Annotated[
         float, typer.Option(help="The growth of gradient evaluations allowed, as a share.")
-    ] = Tolerances.evaluations,
+    ] = TOLERANCES["evaluations"],
     strength_tolerance: Annotated[
         float, typer.Option(help="The loss of effect allowed, as a share.")
-    ] = Tolerances.strength,
+    ] = TOLERANCES["strength"],
 ) -> None:
     """Exit with 1 if a run is slower, larger or weaker than a baseline, or breaks its budget."""
     limits = time_tolerance, time_floor, memory_tolerance, evaluations_tolerance, strength_tolerance
@@ -50,25 +50,19 @@ def compare(
 
     from rich.console import Console
 
-    from uvcg.harness.report.compare.baselines import choose_baseline, read_baselines
-    from uvcg.harness.report.compare.findings import Comparison
-    from uvcg.harness.report.compare.judging import judge
-    from uvcg.harness.report.render.markdown import escape, markdown_table
-    from uvcg.harness.report.render.terminal import print_table
-    from uvcg.harness.store.results import load_results
+    from uvcg.harness.report.compare import Comparison, Tolerances, choose_baseline, read_runs
 
-    runs, records = read_baselines(old), load_results(new).records
-    baseline = choose_baseline(runs, records)
-    if baseline.finished > max(record.created for record in records):
+    runs, judged = read_runs(old), read_runs(new)[-1]
+    baseline = choose_baseline(runs, judged)
+    if baseline and baseline.finished > judged.finished:
         typer.echo("Note: the old run was made after the new one. Are they swapped?", err=True)
-    subjects = judge(baseline.records, records, Tolerances(*limits), subset)
-    comparison = Comparison(baseline.name, subjects, strict)
+    comparison = Comparison(baseline, judged.records, Tolerances(*limits), subset, strict)
     if as_json:
-        typer.echo(comparison.json())
+        fields = "passed", "summary", "baseline", "subjects"
+        print_json({field: getattr(comparison, field) for field in fields})
     elif markdown:
-        typer.echo(f"{markdown_table(comparison.table())}\n\n{escape(comparison.summary)}")
+        typer.echo(comparison.markdown())
     else:
-        print_table(comparison.table(), Console())
-        typer.echo(f"\n{comparison.summary}")
-    if comparison.failure:
+        comparison.print(Console())
+    if not comparison.passed:
         raise typer.Exit(1)

@@ -14,7 +14,7 @@ from rich.console import Console
 from uvcg.harness.api import execute, opened, plan_here, problems, time_afresh
 from uvcg.harness.cli.pytest_plugin import REPORT, add_section
 from uvcg.harness.models.device import describe_device, require_usable_gpu
-from uvcg.harness.report.analysis.names import grouped
+from uvcg.harness.report.compare import grouped
 from uvcg.harness.report.render.terminal import print_leaderboard
 from uvcg.harness.store.records import Record
 from uvcg.harness.store.results import load_results
@@ -35,7 +35,7 @@ class ProtectionClock:
         self._seconds = 0.0
 
     def read(self) -> float:
-        """The seconds reported so far."""
+        """Give the seconds reported so far."""
         return self._seconds
 
     def report(self, benchmark: Any, timings: list[float]) -> None:
@@ -52,7 +52,7 @@ CLOCK = ProtectionClock()
 
 
 def requested_benches(config: pytest.Config) -> list["Bench"]:
-    """The suites that the command line asks for, planned."""
+    """Plan the suites that the command line asks for."""
     names, added, assignments = map(config.getoption, ("suite", "protector", "set"))
     left_out = config.stash[REPORT].left_out
     if not names and (added or assignments):
@@ -70,7 +70,7 @@ def requested_benches(config: pytest.Config) -> list["Bench"]:
 
 
 class Bench:
-    """Times every case first and scores them afterwards, so that scoring disturbs no timing."""
+    """One suite under pytest. It scores its cases after timing them all, to disturb no timing."""
 
     def __init__(self, suite: Suite, config: pytest.Config) -> None:
         self._suite, self._config = suite, config
@@ -84,7 +84,7 @@ class Bench:
         self._console = Console(stderr=True, force_terminal=False, soft_wrap=True, markup=False)
 
     def cases(self) -> dict[str, Protection]:
-        """By id. Parameters enter an id only where names alone would clash, so ids are stable."""
+        """Give the cases by id. Ids stay stable: they hold parameters only where names clash."""
         jobs = [job for job in self._cells if not job.is_second_seed]
         clashes = Counter((job.footage, job.protector.info.name) for job in jobs)
         cases = {}
@@ -136,7 +136,7 @@ class Bench:
         _fail_on(self._score())
 
     def _score(self) -> list[str]:
-        """Returns the problems that it finds."""
+        """Score the cases that have run, and return their failures and broken budgets."""
         if not self._unscored:
             return []
         jobs = [*self._unscored, *(job for job in self._cells if job.is_second_seed)]

@@ -6,14 +6,10 @@ from typing import Any
 
 import pytest
 from pytest_benchmark.utils import PercentageRegressionCheck
-from rich.console import Console
 
+from uvcg.harness.cli.options import TOLERANCES
 from uvcg.harness.cli.pytest_plugin import REPORT, add_section
-from uvcg.harness.report.compare.baselines import choose_baseline
-from uvcg.harness.report.compare.findings import Comparison
-from uvcg.harness.report.compare.judging import judge
-from uvcg.harness.report.compare.tolerances import Tolerances
-from uvcg.harness.report.render.terminal import print_table
+from uvcg.harness.report.compare import Comparison, Tolerances, choose_baseline
 from uvcg.harness.store.results import SavedRun, load_results
 from uvcg.harness.util.errors import InputError
 
@@ -24,7 +20,7 @@ _JITTER_SECONDS = 0.05
 
 
 class SessionGates:
-    """Compares in pytest-benchmark's place, which watches only time and ignores the hardware."""
+    """Replaces pytest-benchmark's comparison, which watches only time and ignores the hardware."""
 
     def __init__(self, config: pytest.Config) -> None:
         options = config.option
@@ -48,7 +44,7 @@ class SessionGates:
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
         if not self._saved:
-            lack = f"{storage} has no such saved run; make one with --benchmark-save"
+            lack = f"{storage} has no such saved run; save this first run with --benchmark-save"
             if self._may_fail:
                 raise pytest.UsageError(lack)
             session.config.stash[REPORT].sections.append(("gates", f"Not compared: {lack}.\n"))
@@ -63,24 +59,21 @@ class SessionGates:
 
     def _compare(self, session: pytest.Session) -> None:
         records = session.config.stash[REPORT].records
-        baseline = choose_baseline([run for run, _, _ in self._saved], records)
+        baseline = choose_baseline([run for run, _, _ in self._saved], SavedRun("", records))
         _benchmarks(session).compared_mapping = {
             path: {case["fullname"]: case for case in cases}
             for run, path, cases in self._saved
             if run is baseline
         }
+        strict = not session.config.getoption("no_strict")
         comparisons = [
-            Comparison(baseline.name, judge(baseline.records, records, tolerances, subset=True))
-            for tolerances in self._tolerances or [Tolerances()]
+            Comparison(baseline, records, tolerances, subset=True, strict=strict)
+            for tolerances in self._tolerances or [Tolerances(**TOLERANCES)]
         ]
-        comparison = next((each for each in comparisons if each.failure), comparisons[0])
-
-        def show(console: Console) -> None:
-            print_table(comparison.table(), console)
-            console.out(f"\n{comparison.summary}", highlight=False)
-
-        add_section(session.config, "gates", show)
-        if comparison.failure and self._may_fail:
+        comparison = min(comparisons, key=lambda each: each.passed)
+        title = "gates" if self._may_fail else "gates (advisory without --benchmark-compare-fail)"
+        add_section(session.config, title, comparison.print)
+        if self._may_fail and not comparison.passed:
             session.testsfailed += 1
 
 
@@ -89,7 +82,8 @@ def _benchmarks(session: pytest.Session) -> Any:
 
 
 def _tolerances(check: Any) -> Tolerances:
-    """The gates' defaults, with the limit on time that a check such as `min:20%` gives."""
+    """Give the default tolerances, with the limit on time from a check such as `min:20%`."""
+    defaults = Tolerances(**TOLERANCES)
     if isinstance(check, PercentageRegressionCheck):
-        return Tolerances(time=check.threshold / 100, time_floor_seconds=_JITTER_SECONDS)
-    return Tolerances(time=0, time_floor_seconds=check.threshold)
+        return defaults._replace(time=check.threshold / 100, time_floor_seconds=_JITTER_SECONDS)
+    return defaults._replace(time=0, time_floor_seconds=check.threshold)

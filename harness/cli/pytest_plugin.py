@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Report:
+class SessionReport:
     """What a session's suites have produced."""
 
     records: list["Record"] = field(default_factory=list)
@@ -28,7 +28,7 @@ class Report:
     """Why a suite did not run, by its name."""
 
 
-REPORT = pytest.StashKey[Report]()
+REPORT = pytest.StashKey[SessionReport]()
 
 
 def add_section(config: pytest.Config, title: str, show: Callable[[Console], None]) -> None:
@@ -55,11 +55,14 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     group.addoption(
         "--rounds", type=int, default=1, help="Time each case this often, and keep the fastest."
     )
+    group.addoption(
+        "--no-strict", action="store_true", help="Pass if time or memory could not be compared."
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
     """Refuse options that cannot work, and set up the gates if a comparison is asked for."""
-    config.stash[REPORT] = Report()
+    config.stash[REPORT] = SessionReport()
     if config.getoption("rounds") < 1:
         raise pytest.UsageError("--rounds is out of range: give 1 or more")
     saves = any(config.getoption(f"benchmark_{way}") for way in ("save", "autosave", "json"))

@@ -7,11 +7,18 @@ from typing import Any
 
 GIGABYTE = 10**9
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]+")
+# Inline markup, and what would turn an address into a link.
+_MARKUP = re.compile(r"[\\`*_|~$<>&\[\]@]|:(?=//)|(?<=www)\.")
 
 
 def plain(text: str) -> str:
     """The text on one line, without characters that steer a terminal or reverse reading order."""
     return text if text.isprintable() else _UNPRINTABLE.sub(" ", text)
+
+
+def escape_markdown(text: str) -> str:
+    """Escape text so that Markdown shows it as it is, within a line or a table's cell."""
+    return _MARKUP.sub(r"\\\g<0>", plain(text))
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

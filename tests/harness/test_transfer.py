@@ -5,7 +5,6 @@ import pytest
 from support.vae import build_tiny_vae
 from uvcg.harness.report.analysis.leaderboard import build_leaderboard
 from uvcg.harness.report.analysis.names import name_cell
-from uvcg.harness.report.compare.matching import match_cells
 from uvcg.harness.store.results import load_results
 from uvcg.harness.suite.load import count_cells, load_suite
 
@@ -84,5 +83,6 @@ def test_their_scores_are_verified_reproduced_and_compared(workspace):
     assert "6 scores" in workspace.stdout
     record = next(record for record in workspace.records() if record.victim and record.surrogate)
     assert workspace.uvcg("reproduce", f"out/records/{record.id}.json") == 0
-    pairs, _ = match_cells(records := workspace.records(), records[::-1])
-    assert all(old == new for old, new in pairs)
+    assert workspace.run(out="again", options=["--fresh"]) == 0
+    assert workspace.uvcg("compare", "out", "again", "--time-floor=60") == 0
+    assert workspace.stdout.endswith("Not compared: nothing.\n")

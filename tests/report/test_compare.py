@@ -1,22 +1,21 @@
+"""`uvcg compare`, on made-up records."""
+
 import json
 import math
+import shutil
+import subprocess
+import sys
 import uuid
 
 import pytest
-import typer
 
 from support import records
 from support.records import GPU, method, metric, write_folder, write_saved_run
 from support.workspace import REPOSITORY
-from uvcg.harness.cli.comparing import compare
-from uvcg.harness.report.compare import judging
-from uvcg.harness.report.compare.findings import Comparison
-from uvcg.harness.report.compare.tolerances import Tolerances
-from uvcg.harness.store.records import EncoderInfo, Verdict
-from uvcg.harness.store.results import load_results
-from uvcg.harness.util.errors import InputError
+from uvcg.harness.store.records import SECOND_SEED, EncoderInfo, Verdict
 
 GB, MB = 10**9, 10**6
+COSTS = "time", "peak memory", "gradient evaluations"
 
 
 def make_cost(*figures, **fields):
@@ -39,63 +38,94 @@ def run(steps=200, **changes):
     return [make_record(method("uvcg", steps=steps), clip, **changes) for clip in ("camel", "dog")]
 
 
-def compared(old, new, strict=False, subset=False):
-    return Comparison("old", judging.judge(old, new, Tolerances(), subset), strict)
+@pytest.fixture
+def compare(workspace):
+    """Gives the command's JSON for two paths, or two lists of records."""
+
+    def compare(old, new, *options):
+        old, new = (
+            write_saved_run(workspace.path / name, side) if isinstance(side, list) else side
+            for name, side in (("old.json", old), ("new.json", new))
+        )
+        status = workspace.uvcg("compare", old, new, "--json", *options)
+        result = json.loads(workspace.stdout, parse_constant=pytest.fail)
+        assert status == (0 if result["passed"] else 1)
+        return result
+
+    return compare
 
 
-def judge(old, new, **options):
-    """Whether it passed, and each measure whose outcome was not "same"."""
-    comparison = compared(old, new, **options)
-    outcomes = {f.measure: f.outcome for f in comparison.findings if f.outcome != "same"}
-    return comparison.failure is None, outcomes
+@pytest.fixture
+def judge(compare):
+    """Gives whether it passed, and each score or topic whose outcome was not "same"."""
+
+    def judge(*arguments):
+        result = compare(*arguments)
+        findings = [f for subject in result["subjects"] for f in subject["findings"]]
+        changes = [f for f in findings if f["outcome"] != "same"]
+        return result["passed"], {f["score"] or f["topic"]: f["outcome"] for f in changes}
+
+    return judge
 
 
-def test_an_unchanged_run_passes_through_jitter():
+def skipped(*measures):
+    return dict.fromkeys(measures, "not compared")
+
+
+def test_an_unchanged_run_passes_through_jitter(judge):
     old = [*run(), make_record("noise", cost=make_cost(0.002))]
     new = run(effect=0.397, cost=make_cost(11, 3 * GB + 60 * MB))
-    assert judge(old, [*new, make_record("noise", cost=make_cost(0.2))]) == (True, {})
+    assert judge(old, [*new, make_record("noise", cost=make_cost(0.2))], "--strict") == (True, {})
 
 
 @pytest.mark.parametrize(
-    ("changes", "measure"),
+    ("changes", "measure", "option"),
     [
-        ({"cost": make_cost(seconds=13)}, "time"),
-        ({"cost": make_cost(memory=3 * GB + 200 * MB)}, "peak memory"),
-        ({"cost": make_cost(evaluations=440)}, "gradient evaluations"),
-        ({"effect": 0.38}, "strength: lpips-vgg"),
+        ({"cost": make_cost(seconds=13)}, "time", "--time-tolerance=0.4"),
+        ({"cost": make_cost(seconds=13)}, "time", "--time-floor=4"),
+        ({"cost": make_cost(memory=3 * GB + 200 * MB)}, "peak memory", "--memory-tolerance=300"),
+        ({"cost": make_cost(evaluations=440)}, COSTS[2], "--evaluations-tolerance=0.2"),
+        ({"effect": 0.38}, "lpips-vgg", "--strength-tolerance=0.1"),
     ],
 )
-def test_each_planted_regression_fails_alone(changes, measure):
+def test_each_planted_regression_fails_alone(judge, changes, measure, option):
     assert judge(run(), run(**changes)) == (False, {measure: "WORSE"})
     assert judge(run(**changes), run()) == (True, {measure: "better"})
+    assert judge(run(), run(**changes), option) == (True, {})
 
 
-def test_memory_planted_in_one_clip_of_many_fails():
+def test_one_regression_is_not_hidden_by_other_clips_suites_or_countermeasures(judge):
     old, new = ([make_record(clip=str(clip)) for clip in range(10)] for _ in range(2))
     new[0] = make_record(clip="0", cost=make_cost(memory=3 * GB + 200 * MB))
     assert judge(old, new) == (False, {"peak memory": "WORSE"})
-
-
-def test_a_long_suite_does_not_hide_a_short_ones_slowdown():
     old, new = (
         [make_record(size=512, suite="budget", cost=make_cost(1000)), make_record(cost=short)]
         for short in (make_cost(10), make_cost(20))
     )
     assert judge(old, new) == (False, {"time": "WORSE"})
+    old, new = ([*run(effect=0.9), *run(countermeasure="h264", effect=e)] for e in (0.1, 0.09))
+    assert judge(old, new) == (False, {"lpips-vgg": "WORSE"})
 
 
-def test_halving_the_steps_fails_on_strength():
-    def cold():
-        return make_record(method("uvcg", steps=200, warm_start=False), effect=0.1)
+@pytest.mark.parametrize(
+    ("changes", "surrogate", "shown"),
+    [
+        ({"version": 2, "code": "new"}, "sd-vae", "sd-vae"),
+        ({"parameters": {"steps": 100}}, "sd-vae", "steps=200, sd-vae → steps=100, sd-vae"),
+        ({"overrides": {"warm": False}}, "sd-vae", "sd-vae → warm=false, sd-vae"),
+        ({}, "sdxl-vae", "sd-vae → sdxl-vae"),
+    ],
+)
+def test_a_changed_protector_is_still_compared(compare, judge, changes, surrogate, shown):
+    protector = method("uvcg").model_copy(update={"parameters": {"steps": 200}, "version": 1})
+    old = [make_record(protector)]
+    changed = protector.model_copy(update=changes)
+    new = [make_record(changed, effect=0.3, cost=make_cost(5), surrogate=surrogate)]
+    assert judge(old, new) == (False, {"time": "better", "lpips-vgg": "WORSE"})
+    assert [subject["parameters"] for subject in compare(old, new)["subjects"]] == [shown]
 
-    halved = run(100, effect=0.36, cost=make_cost(5, evaluations=200))
-    assert judge([*run(), cold()], [*halved, cold()]) == (
-        False,
-        {"time": "better", "gradient evaluations": "better", "strength: lpips-vgg": "WORSE"},
-    )
 
-
-def test_changed_entries_follow_their_nearest_parameters():
+def test_a_protector_listed_twice_follows_its_nearest_parameters(judge):
     def ablation(steps):
         return [
             make_record(method("uvcg", steps=steps, warm_start=warm), effect=0.4 if warm else 0.2)
@@ -103,70 +133,80 @@ def test_changed_entries_follow_their_nearest_parameters():
         ]
 
     assert judge(ablation(200), ablation(100)[::-1]) == (True, {})
-
-
-def test_latent_pull_catches_what_the_ranking_misses():
-    old, new = (run(scores={"lpips-vgg": 0.4, "latent-pull": pull}) for pull in (0.7, 0.68))
-    assert judge(old, new) == (False, {"strength: latent-pull": "WORSE"})
-
-
-def test_similarity_gets_worse_upwards():
-    old, new = (run(scores={"psnr": psnr}) for psnr in (20, math.inf))
-    assert judge(old, new) == (False, {"strength: psnr": "WORSE"})
-    assert judge(new, run(scores={"psnr": math.inf})) == (True, {})
-
-
-def test_less_work_without_a_score_is_no_win():
-    unscored = {"editor": None, "scores": {}}
-    passed, outcomes = judge(run(**unscored), run(100, cost=make_cost(evaluations=200), **unscored))
-    assert (passed, outcomes["strength"]) == (False, "UNPROVEN")
-
-
-def test_lost_cells_and_scores_fail():
-    failure = {"status": "failed", "reason": "out of memory"}
-    assert judge(run(), run()[:1]) == (False, {"cells": "MISSING"})
-    assert judge(run(), run(**failure)) == (False, {"cells": "FAILED"})
-    assert judge(run(), run(status="skipped")) == (False, {"cells": "FAILED"})
-    assert judge(run(), [*run(), make_record("mine", **failure)]) == (False, {"cells": "FAILED"})
-    assert judge(run(), run(scores={"psnr": 20})) == (False, {"strength: lpips-vgg": "MISSING"})
-    assert judge(run(), [*run(), make_record("mine")]) == (True, {"cells": "not compared"})
+    assert judge(ablation(200), ablation(100)[1:], "--subset") == (True, skipped("cells"))
 
 
 @pytest.mark.parametrize(
-    ("changes", "measures"),
+    ("others", "score", "old", "new"),
     [
-        ({"cost": make_cost(99, 9 * GB, hardware=GPU)}, ["time", "peak memory"]),
-        ({"cost": make_cost(99, shared_device=True)}, ["time"]),
-        (
-            {"effect": 0, "metrics": {"lpips-vgg": metric("lpips-vgg", "2")}},
-            ["strength: lpips-vgg"],
-        ),
-        ({"effect": 0, "victim": "sdxl-vae"}, ["strength: lpips-vgg"]),
-        ({"effect": 0, "seed": 1}, ["strength: lpips-vgg"]),
+        ({"lpips-vgg": 0.4}, "content-erased", 0.5, 0.4),
+        ({"lpips-vgg": 0.4}, "latent-pull", 0.7, 0.68),
+        ({"prompt-consistency": 0.3}, "prompt-consistency-drop", 0.03, 0.02),
+        ({}, "psnr", 20, math.inf),
     ],
 )
-def test_only_the_affected_measures_are_left_out(changes, measures):
-    assert judge(run(), run(**changes)) == (True, dict.fromkeys(measures, "not compared"))
+def test_scores_are_gated_by_role_and_direction(judge, others, score, old, new):
+    before, after = (run(scores=others | {score: value}) for value in (old, new))
+    assert judge(before, after) == (False, {score: "WORSE"})
+    assert judge(after, before) == (True, {score: "better"})
+    assert judge(after, run(scores=others | {score: new})) == (True, {})
 
 
-@pytest.mark.parametrize("changes", [{"size": 64}, {"epsilon": 8}])
-def test_nothing_compared_is_not_a_pass(changes):
-    passed, outcomes = judge(run(), run(**changes))
-    assert (passed, set(outcomes.values())) == (False, {"not compared"})
+def test_a_run_without_scores_says_that_it_guards_no_strength(judge):
+    assert judge(run(scores={}), run(scores={})) == (True, skipped("strength"))
 
 
-def test_the_last_line_says_what_was_compared_and_what_was_not():
-    assert compared(run(), run()).summary == (
-        "Passed. Compared: time, peak memory, gradient evaluations and strength, "
-        "on test (8 frames of 96×96). Not compared: nothing."
+def test_lost_cells_and_scores_fail(judge):
+    failure = {"status": "failed", "reason": "out of memory"}
+    assert judge(run(), run()[:1]) == (False, {"cells": "MISSING"})
+    assert judge(run(), run()[:1], "--subset") == (True, skipped("cells"))
+    assert judge(run(), run(**failure)) == (False, {"cells": "FAILED"})
+    assert judge(run(), run(status="skipped")) == (False, {"cells": "FAILED"})
+    assert judge(run(), [*run(), make_record("mine", **failure)]) == (False, {"cells": "FAILED"})
+    assert judge(run(), run(scores={"psnr": 20})) == (False, {"lpips-vgg": "MISSING"})
+    assert judge(run(), [*run(), make_record("mine")]) == (True, skipped("cells"))
+
+
+@pytest.mark.parametrize(
+    ("cost", "measures"),
+    [
+        (make_cost(99, 9 * GB, hardware=GPU), COSTS[:2]),
+        (make_cost(99, shared_device=True), COSTS[:1]),
+        (make_cost(99, self_reported=True), COSTS),
+        (None, COSTS),
+    ],
+)
+def test_a_time_that_could_not_be_compared_fails_unless_excused(judge, cost, measures):
+    whole, partly = run(), [run()[0], run(cost=cost)[1]]
+    for old, new in (whole, partly), (partly, whole):
+        assert judge(old, new) == (False, skipped(*measures))
+        assert judge(old, new, "--no-strict") == (True, skipped(*measures))
+
+
+def test_a_cached_result_is_never_compared_with_itself(judge):
+    cached = run()
+    again = [record.model_copy(update={"created": "2025-02-01T00:00:00Z"}) for record in cached]
+    nothing = skipped(*COSTS, "lpips-vgg")
+    assert judge(cached, again) == judge(cached, again, "--no-strict") == (False, nothing)
+    assert judge(cached, cached) == (False, nothing)
+    assert judge(cached, [again[0], run()[1]]) == (False, nothing)
+    second_seed = make_record(SECOND_SEED)
+    assert judge([*run(), second_seed], [*run(), second_seed]) == (True, {})
+
+
+def test_scores_that_changed_their_meaning_are_not_compared(judge):
+    revised = run(effect=0, metrics={"lpips-vgg": metric("lpips-vgg", "2")})
+    assert judge(run(), revised) == (True, skipped("lpips-vgg"))
+    old, new = (
+        run(editor=method("reconstruct").model_copy(update={"version": n}), effect=1 / n)
+        for n in (1, 2)
     )
-    assert compared(run(), run(cost=make_cost(hardware=GPU))).summary == (
-        "Passed. Compared: gradient evaluations and strength, on test (8 frames of 96×96). "
-        "Not compared: time and peak memory of uvcg in test (other hardware)."
+    assert judge(old, new) == (True, skipped("lpips-vgg"))
+    old, new = (
+        run(scores={"latent-pull": 0.5}, judge=EncoderInfo(name="sd-vae", fingerprint=weights))
+        for weights in "ab"
     )
-    unscored = {"editor": None, "scores": {}}
-    summary = compared(run(**unscored), run(**unscored)).summary
-    assert summary.endswith("Not compared: strength (no figures on both sides).")
+    assert judge(old, new) == (True, skipped("latent-pull"))
 
 
 @pytest.mark.parametrize(
@@ -176,165 +216,105 @@ def test_the_last_line_says_what_was_compared_and_what_was_not():
         (make_cost(seconds=4200, hardware=GPU), "time budget"),
     ],
 )
-def test_a_broken_budget_fails_whatever_the_hardware(cost, measure):
+def test_a_broken_budget_fails_whatever_the_baseline(judge, cost, measure):
     new = [run(verdict=make_verdict())[0], run(cost=cost, verdict=make_verdict())[1]]
     for old in run(), run(status="failed"), [make_record("another")]:
-        passed, outcomes = judge(old, new, subset=True)
+        passed, outcomes = judge(old, new, "--subset", "--no-strict")
         assert (passed, outcomes[measure]) == (False, "OVER BUDGET")
 
 
-def test_a_budget_without_a_verdict_is_named_and_a_kept_one_is_no_comparison():
-    short = compared(run(), run(verdict=make_verdict(within_time=None, projected_seconds=9e4)))
-    assert short.summary.startswith("Passed.")
-    assert short.summary.endswith("time budget of uvcg in test (only a few steps ran).")
-    withheld = make_verdict(within_time=None, within_memory=None, reduced_by=["size"])
-    reduced = compared(run(), run(verdict=withheld)).summary
-    assert reduced.endswith("and memory budget of uvcg in test (--set reduced its size).")
-    assert compared(run(), run(size=64, verdict=make_verdict())).failure == "nothing was compared"
+def test_a_budget_without_a_verdict_does_not_fail(judge):
+    short = make_verdict(within_time=None, projected_seconds=9e4)
+    outcomes = {"time budget": "not compared", "memory budget": "within budget"}
+    assert judge(run(), run(verdict=short)) == (True, outcomes)
 
 
-@pytest.mark.parametrize("measurement", ["one", None])
-def test_the_same_cached_timing_is_no_comparison(measurement):
-    cached = run(cost=make_cost(measurement=measurement))
-    costs = "time", "peak memory", "gradient evaluations"
-    assert judge(cached, cached) == (True, dict.fromkeys(costs, "not compared"))
-    assert "(the same cached timing)" in compared(cached, cached).summary
-    assert not judge(cached, cached, strict=True)[0]
+@pytest.mark.parametrize("changes", [{"size": 64}, {"epsilon": 8}, {"seed": 1}])
+def test_a_first_run_fails_and_says_that_it_is_the_first(compare, tmp_path, changes):
+    new = run(verdict=make_verdict(), **changes)
+    alone = write_saved_run(tmp_path / "saved" / "0001_run.json", new).parent
+    for result in compare(run(), new), compare(run(), new, "--no-strict"), compare(alone, alone):
+        assert (result["passed"], result["baseline"]) == (False, None)
+        assert "first run" in result["summary"]
+        assert "Compared:" not in result["summary"]
 
 
-@pytest.mark.parametrize(
-    ("cost", "gap"),
-    [
-        (make_cost(hardware=GPU), "time and peak memory"),
-        (make_cost(self_reported=True), "time and peak memory"),
-        (make_cost(shared_device=True), "time"),
-    ],
-)
-def test_strict_fails_when_any_cost_could_not_be_compared(cost, gap):
-    new = [run()[0], run(cost=cost)[1]]
-    assert compared(run(), new).failure is None
-    assert compared(run(), new, strict=True).failure == f"--strict needs {gap} to be compared"
-    assert compared(run(), run(), strict=True).failure is None
-
-
-def test_strict_fails_when_neither_side_has_a_cost():
-    assert not judge(run(cost=None), run(cost=None), strict=True)[0]
-
-
-def test_subset_names_what_it_leaves_out_and_still_judges_the_rest():
-    old = [*run(25), make_record(method("uvcg", steps=3), size=512, suite="budget")]
-    assert judge(old, run(25)) == (False, {"cells": "MISSING"})
-    summary = compared(old, run(25), strict=True, subset=True).summary
-    assert summary.startswith("Passed.")
-    assert summary.endswith("Not compared: cells of uvcg in budget (not in the new run).")
-    passed, outcomes = judge(old, run(5, effect=0.3)[:1], subset=True)
-    assert (passed, outcomes["strength: lpips-vgg"]) == (False, "WORSE")
-
-
-def test_a_changed_protector_follows_its_own_suite():
-    old = [make_record(method("uvcg", steps=n), suite=f"s{n}", size=n) for n in (25, 30)]
-    new = [make_record(method("uvcg", steps=5), suite="s30", size=30, effect=0.1)]
-    assert judge(old, new, subset=True)[1]["strength: lpips-vgg"] == "WORSE"
-
-
-def test_another_suites_workload_does_not_stand_in_for_a_missing_one():
-    old = [*run(), make_record(size=512, suite="budget")]
-    comparison = compared(old, [*run(), make_record(size=32, suite="gate")])
-    outcomes = {subject.suite: subject.findings[0].outcome for subject in comparison.subjects}
-    assert outcomes == {"budget": "MISSING", "gate": "not compared", "test": "same"}
-
-
-def test_evaluations_that_were_not_counted_are_not_less_work():
-    uncounted = run(cost=make_cost(evaluations=None))
-    assert judge(run(), uncounted) == (True, {"gradient evaluations": "not compared"})
-    assert judge(uncounted, run()) == (True, {})
-
-
-def test_scores_are_gated_by_role():
-    old, new = (run(scores={"content-erased": share, "lpips-vgg": 0.4}) for share in (0.5, 0.4))
-    assert judge(old, new) == (False, {"strength: content-erased": "WORSE"})
-    old, new = (
-        run(prompt="snow", scores={"prompt-consistency": 0.3, "prompt-consistency-drop": drop})
-        for drop in (0.03, 0.02)
-    )
-    assert judge(old, new) == (False, {"strength: prompt-consistency-drop": "WORSE"})
-
-
-def test_latents_scored_by_another_encoder_are_not_compared():
-    def scored_by(fingerprint):
-        judge = EncoderInfo(name="sd-vae", fingerprint=fingerprint)
-        return run(scores={"latent-pull": 0.5}, judge=judge)
-
-    assert judge(scored_by("a"), scored_by("b"))[1] == {"strength: latent-pull": "not compared"}
-    assert judge(scored_by(None), scored_by("b")) == (True, {})
-
-
-def test_a_format_1_baseline_outlives_new_parameters_versions_and_scores():
-    def today(record, version):
-        def declared(info):
-            parameters = info.parameters | {"added": 1}
-            return info.model_copy(update={"version": version, "parameters": parameters})
-
-        metrics = {name: declared(info) for name, info in record.metrics.items()}
-        metrics["content-erased"] = metric("content-erased")
-        changes = {"metrics": metrics, "scores": record.scores | {"content-erased": 0.5}}
-        return record.model_copy(update=changes | {"editor": declared(record.editor)})
-
-    (old,) = load_results(REPOSITORY / "tests" / "formats" / "1").records
-    assert judge([old], [today(old, 1)]) == judge([old], [old])
-    assert "same" in {finding.outcome for finding in compared([old], [old]).findings}
-    assert compared([today(old, 1)], [today(old, 2)]).failure == "nothing was compared"
-
-
-def test_the_command(tmp_path, capsys):
-    old = write_folder(tmp_path / "old", run())
-    new = write_saved_run(tmp_path / "0002_new.json", run(cost=make_cost(15)))
-    with pytest.raises(typer.Exit) as stopped:
-        compare(old, new, markdown=True)
-    assert stopped.value.exit_code == 1
-    assert "| time | 10.00 s | 15.00 s | **WORSE**" in capsys.readouterr().out
-    compare(old, new, time_tolerance=0.6)
-    assert capsys.readouterr().out.splitlines()[-1].startswith("Passed. Compared: time,")
-    with pytest.raises(InputError, match="tolerance"):
-        compare(old, new, strength_tolerance=math.nan)
-
-
-def test_json_is_strict_and_holds_the_figures(tmp_path, capsys):
-    old, new = (
-        write_folder(tmp_path / str(psnr), run(scores={"psnr": psnr})) for psnr in (20, math.inf)
-    )
-    with pytest.raises(typer.Exit):
-        compare(old, new, as_json=True)
-    result = json.loads(capsys.readouterr().out, parse_constant=pytest.fail)
-    assert (result["passed"], result["summary"][:7]) == (False, "Failed:")
-    strength = result["subjects"][0]["findings"][-1]
-    assert [strength[key] for key in ("score", "old", "new")] == ["psnr", 20, "Infinity"]
+def test_each_suite_needs_a_baseline_on_its_hardware(compare):
+    added = [*run(), *run(size=512, suite="budget")]
+    for new, first in (added, "first run of budget"), (run(cost=make_cost(hardware=GPU)), "first"):
+        result = compare(run(), new)
+        assert (result["passed"], first in result["summary"]) == (False, True)
+        assert compare(run(), new, "--no-strict")["passed"]
 
 
 @pytest.mark.parametrize("write", [write_folder, write_saved_run])
-def test_a_folder_of_baselines_gives_the_latest_on_matching_hardware(tmp_path, capsys, write):
+def test_the_baseline_is_the_latest_with_the_same_workload_and_hardware(compare, tmp_path, write):
     history = [
         {"cost": make_cost(99, hardware=GPU)},
         {"cost": make_cost(hardware=GPU)},
         {},
-        {"cost": make_cost(hardware=GPU), "suite": "another"},
+        {"cost": make_cost(hardware=GPU), "size": 64},
+        {"cost": make_cost(hardware=GPU), "steps": 3},
         {"cost": make_cost(20, hardware=GPU)},
     ]
-    *_, new = [
-        write(tmp_path / f"000{day}_run.json", run(created=f"2025-01-0{day}T00:00:00Z", **changes))
-        for day, changes in enumerate(history, 1)
-    ]
-    with pytest.raises(typer.Exit):
-        compare(tmp_path, new, as_json=True)
-    result = json.loads(capsys.readouterr().out)
+    for day, changes in enumerate(history, 1):
+        created = f"2025-01-0{day}T00:00:00Z"
+        write(tmp_path / "all" / f"000{day}_run.json", run(created=created, **changes))
+    result = compare(tmp_path / "all", tmp_path / "all")
     assert "0002_run" in result["baseline"]
     assert result["summary"].startswith("Failed: 1 check broken (time).")
 
 
-def test_swapped_runs_are_pointed_out(tmp_path, capsys):
-    earlier = write_folder(tmp_path / "earlier", run())
-    later = write_folder(tmp_path / "later", run(created="2025-02-01T00:00:00Z"))
+def test_a_baseline_of_format_1_outlives_new_parameters_versions_and_scores(judge, tmp_path):
+    def declared(info):
+        parameters = info.parameters | {"added": 1}
+        return info.model_copy(update={"version": 1, "parameters": parameters})
+
+    stored = shutil.copytree(REPOSITORY / "tests" / "formats" / "1", tmp_path / "stored")
+    (file,) = stored.glob("records/*.json")
+    old = records.Record.model_validate_json(file.read_bytes())
+    metrics = {name: declared(info) for name, info in old.metrics.items()}
+    today = {
+        "metrics": metrics | {"content-erased": metric("content-erased")},
+        "scores": old.scores | {"content-erased": 0.5},
+        "editor": declared(old.editor),
+        "cost": old.cost.model_copy(update={"measurement": "anew"}),
+    }
+    assert judge(stored, [old.model_copy(update=today)]) == (True, {})
+
+
+def test_each_format_shows_the_figures_and_keeps_text_as_text(workspace, compare, tmp_path):
+    name = "[red]a|b<i>"
+    old = write_folder(tmp_path / "old", [make_record(name, scores={"psnr": 20})])
+    slow = make_record(name, scores={"psnr": math.inf}, cost=make_cost(15))
+    new = write_saved_run(tmp_path / "slow.json", [slow])
+    assert workspace.uvcg("compare", old, new, "--markdown") == 1
+    assert "| time | 10.00 s | 15.00 s | **WORSE**" in workspace.stdout
+    assert r"\[red\]a\|b\<i\>" in workspace.stdout
+    assert workspace.uvcg("compare", old, new) == 1
+    assert all(text in workspace.stdout for text in (name, "15.00 s", "WORSE"))
+    strength = compare(old, new)["subjects"][0]["findings"][-1]
+    assert [strength[key] for key in ("score", "old", "new")] == ["psnr", 20, "Infinity"]
+    assert workspace.uvcg("compare", old, new, "--strength-tolerance=nan") == 2
+    assert workspace.uvcg("compare", old, new, "--json", "--markdown") == 2
+
+
+def test_swapped_runs_are_pointed_out(workspace, compare):
+    earlier, later = run(), run(created="2025-02-01T00:00:00Z")
     compare(earlier, later)
-    assert not capsys.readouterr().err
+    assert not workspace.stderr
     compare(later, earlier)
-    assert "swapped" in capsys.readouterr().err
+    assert "swapped" in workspace.stderr
+
+
+def test_the_stored_baselines_compare_with_no_heavy_library():
+    script = """
+import sys
+from uvcg.harness.cli.main import app
+app(["compare", "results/benchmarks", "results/benchmarks"], standalone_mode=False)
+sys.exit(", ".join({"torch", "pandas"} & set(sys.modules)) or 0)
+"""
+    command = [sys.executable, "-c", script]
+    result = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "Passed." in result.stdout

@@ -1,0 +1,458 @@
+"""Compares a run with a baseline, and says whether it is slower, larger or weaker.
+
+`uvcg compare` must start quickly, so this module works on records and imports no data frames.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple, TypeVar
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from uvcg.harness.store.records import SECOND_SEED, MethodInfo, Record, distinguishing, spell
+from uvcg.harness.store.results import SavedRun, load_results
+from uvcg.harness.util.wording import counted, describe_shape, escape_markdown, plain
+
+_Member = TypeVar("_Member")
+_Key = TypeVar("_Key", bound=Hashable)
+_Pair = tuple[Record, Record]
+
+_STRENGTH_ROLES = ("erasure", "prompt", "perceptual", "aim")
+"""The roles of the metrics that are gated. A cell with none of them is gated on all its metrics."""
+_COST_FIELDS = {
+    "time": "protect_seconds",
+    "peak memory": "peak_memory_bytes",
+    "gradient evaluations": "gradient_evaluations",
+}
+_WEIGHED = ("same", "better", "WORSE")
+_BROKEN = ("WORSE", "OVER BUDGET", "MISSING", "FAILED")
+_SKIPPED = "not compared"
+_CACHED = "the same cached result"
+_OTHER_HARDWARE = "other hardware"
+_ADVICE = {
+    _CACHED: "Both runs hold the same cached result: make the new one with `uvcg run --fresh`.",
+    _OTHER_HARDWARE: "This is the first run on this hardware: keep it as a baseline.",
+}
+_HEADINGS = ("Protector", "Measure", "Old", "New", "Outcome")
+
+
+class Tolerances(NamedTuple):
+    """How far each figure may worsen. The options of `uvcg compare` explain them."""
+
+    time: float
+    time_floor_seconds: float
+    memory_megabytes: float
+    evaluations: float
+    strength: float
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The outcome of one check on one protector, with the fields that `--json` prints."""
+
+    topic: str
+    outcome: str
+    remark: str = ""
+    where: str = ""
+    score: str | None = None
+    old: float | None = None
+    new: float | None = None
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One protector in one suite. Each is judged apart, so that none can hide another."""
+
+    suite: str
+    protector: str
+    parameters: str
+    workloads: list[str]
+    findings: list[Finding]
+
+
+class _Gate(NamedTuple):
+    """A figure that may worsen by `share` of its old value or by `floor`, whichever is more."""
+
+    topic: str
+    share: float
+    floor: float
+    higher_is_better: bool = False
+    where: str = ""
+    metric: str = ""
+    score: str | None = None
+
+    def read(self, record: Record) -> float | None:
+        if self.score:
+            value = record.scores.get(self.score, math.nan)
+            return None if math.isnan(value) else value
+        return getattr(record.cost, _COST_FIELDS[self.topic], None)
+
+
+def grouped(
+    members: Iterable[_Member], key: Callable[[_Member], _Key]
+) -> dict[_Key, list[_Member]]:
+    """Group members by their key, in the order of first appearance."""
+    groups = defaultdict(list)
+    for member in members:
+        groups[key(member)].append(member)
+    return dict(groups)
+
+
+def read_runs(path: Path) -> list[SavedRun]:
+    """Read a result folder, a saved benchmark file or a folder of either, oldest run first."""
+    inner = [] if (path / "records").is_dir() else sorted(path.glob("*/records"))
+    runs = []
+    for place in [records.parent for records in inner] or [path]:
+        results = load_results(place)
+        runs += results.history or [SavedRun(str(place), results.records)]
+    return sorted(runs, key=lambda run: (run.finished, run.name))
+
+
+def choose_baseline(runs: Sequence[SavedRun], new: SavedRun) -> SavedRun | None:
+    """Choose the other run that is most like the new one, or None if none shares a cell with it."""
+
+    def traits(records: list[Record]) -> list[set[Hashable]]:
+        return [
+            set(map(_place, records)),
+            {record.cost.hardware for record in records if record.cost},
+            {record.key for record in records},
+            {record.suite for record in records},
+        ]
+
+    wanted, ranked = traits(new.records), []
+    for run in runs:
+        held = traits(run.records)
+        places, hardware, cells, suites = (len(a & b) for a, b in zip(wanted, held, strict=True))
+        if places and run != new:
+            is_no_copy, other_suites = run.records != new.records, len(held[-1]) - suites
+            ranked.append(((is_no_copy, hardware, places, cells, -other_suites, run.finished), run))
+    return max(reversed(ranked), key=lambda candidate: candidate[0])[1] if ranked else None
+
+
+class Comparison:
+    """A new run, judged against its baseline.
+
+    Args:
+        subset: Let the new run lack cells and scores that the baseline has.
+        strict: Fail unless time and peak memory could be compared.
+    """
+
+    def __init__(
+        self,
+        baseline: SavedRun | None,
+        new: list[Record],
+        tolerances: Tolerances,
+        subset: bool,
+        strict: bool,
+    ) -> None:
+        self.baseline = baseline.name if baseline else None
+        self.title = f"Against {self.baseline or 'no baseline'}"
+        lost = _SKIPPED if subset else "MISSING"
+        pairs, removed, added = _join(baseline.records if baseline else [], new)
+        cells = [*pairs, *((old, None) for old in removed), *((None, record) for record in added)]
+        self.subjects = []
+        for subject, group in sorted(grouped(cells, _subject).items()):
+            records = [record for _, record in group if record]
+            worked = [(a, b) for a, b in group if a and b and a.status == b.status == "ok"]
+            findings = [*_unjudged(group, lost), *_changes(worked, tolerances, lost)]
+            workloads = sorted(set(map(_workload, records)))
+            self.subjects.append(Subject(*subject, workloads, [*findings, *_budget(records)]))
+        joined = {record.suite for _, record in pairs}
+        first = [subject for subject in self.subjects if subject.suite not in joined]
+        self._first_run = _name_workloads(first)
+        self._failure = self._find_failure(strict)
+        self.passed = not self._failure
+
+    def _having(self, *outcomes: str) -> list[tuple[Subject, Finding]]:
+        return [(s, f) for s in self.subjects for f in s.findings if f.outcome in outcomes]
+
+    def _find_failure(self, strict: bool) -> str:
+        if broken := self._having(*_BROKEN):
+            return f"{counted(len(broken), 'check')} broken ({_topics(broken)})"
+        weighed = {finding.topic for _, finding in self._having(*_WEIGHED)}
+        skipped = {finding.topic for _, finding in self._having(_SKIPPED)}
+        if not weighed or (strict and self._first_run):
+            return "a suite has no baseline" if self._first_run else "nothing could be compared"
+        gaps = [topic for topic in ("time", "peak memory") if topic not in weighed - skipped]
+        if strict and gaps:
+            return f"{_listed(gaps)} must be compared in every cell, unless you give --no-strict"
+        return ""
+
+    @property
+    def summary(self) -> str:
+        """One line, which gives the result and says what was compared and what was not."""
+        sentences = [f"Failed: {self._failure}." if self._failure else "Passed."]
+        if self._first_run:
+            first = f"This is the first run of {self._first_run} with these settings"
+            sentences.append(f"{first}: keep it as a baseline.")
+        reasons = grouped(self._having(_SKIPPED), lambda row: row[1].remark)
+        sentences += [advice for reason, advice in _ADVICE.items() if reason in reasons]
+        partial = {(subject.suite, finding.topic) for subject, finding in self._having(_SKIPPED)}
+        for suite, rows in grouped(self._having(*_WEIGHED), lambda row: row[0].suite).items():
+            topics = _listed(f.topic + " in part" * ((suite, f.topic) in partial) for _, f in rows)
+            sentences.append(f"Compared: {topics}, on {_name_workloads(s for s, _ in rows)}.")
+        gaps = []
+        for reason, rows in reasons.items():
+            names = {subject.protector for subject, _ in rows}
+            whose = names.pop() if len(names) == 1 else f"{len(names)} protectors"
+            suites = _listed(subject.suite for subject, _ in rows)
+            gaps.append(f"{_topics(rows)} of {whose} in {suites} ({reason})")
+        return plain(" ".join([*sentences, f"Not compared: {'; '.join(gaps) or 'nothing'}."]))
+
+    def _rows(self, escape: Callable[[str], str], bold: str = "") -> Iterator[list[str]]:
+        def noted(text: str, note: str, mark: str = "") -> str:
+            return mark + escape(text) + mark + (f" ({escape(note)})" if note else "")
+
+        for subject in self.subjects:
+            name = noted(f"{subject.suite}: {subject.protector}", subject.parameters)
+            for finding in subject.findings:
+                measure = ": ".join(filter(None, [finding.topic, finding.score]))
+                figures = (_show(finding.topic, value) for value in (finding.old, finding.new))
+                mark = bold if finding.outcome in _BROKEN else ""
+                outcome = noted(finding.outcome, finding.remark, mark)
+                yield [name, noted(measure, finding.where), *figures, outcome]
+                name = ""
+
+    def print(self, console: Console) -> None:
+        """Print a row for each finding, and then the summary."""
+        table = Table(*_HEADINGS, title=Text(plain(self.title)), box=None, pad_edge=False)
+        for column in table.columns:
+            column.overflow = "fold"
+        for row in self._rows(plain):
+            table.add_row(*map(Text, row), style="bold red" if row[-1].startswith(_BROKEN) else "")
+        console.print(table)
+        console.out(f"\n{self.summary}", highlight=False)
+
+    def markdown(self) -> str:
+        """Give the table and the summary as Markdown."""
+        rows = [_HEADINGS, (":--", ":--", "--:", "--:", ":--"), *self._rows(escape_markdown, "**")]
+        table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        return f"### {escape_markdown(self.title)}\n\n{table}\n\n{escape_markdown(self.summary)}"
+
+
+def _place(record: Record) -> str:
+    """The cell's key without the protector's parameters and model, which a change may alter."""
+    protector = MethodInfo(name=record.protector.name)
+    return record.model_copy(update={"protector": protector, "surrogate": None, "judge": None}).key
+
+
+def _join(old: list[Record], new: list[Record]) -> tuple[list[_Pair], list[Record], list[Record]]:
+    """Give the pairs of records at one place, and those that only the old or the new run has."""
+
+    def distance(pair: _Pair) -> tuple[object, ...]:
+        a, b = (record.protector for record in pair)
+        is_moved = pair[0].suite != pair[1].suite
+        return len(_changed(a, b)), a.overrides != b.overrides, is_moved, a.label, b.label
+
+    offered = grouped(new, _place)
+    pairs, taken = [], set[int]()
+    # Where a suite lists a protector several times, the nearest parameters go together.
+    for pair in sorted(((a, b) for a in old for b in offered.get(_place(a), [])), key=distance):
+        if taken.isdisjoint(map(id, pair)):
+            taken.update(map(id, pair))
+            pairs.append(pair)
+    return pairs, [r for r in old if id(r) not in taken], [r for r in new if id(r) not in taken]
+
+
+def _changed(old: MethodInfo, new: MethodInfo) -> list[str]:
+    """The parameters that differ. One that a release adds is no difference."""
+    return [key for key, value in old.parameters.items() if new.parameters.get(key, value) != value]
+
+
+def _subject(cell: tuple[Record | None, Record | None]) -> tuple[str, str, str]:
+    """The suite, protector and parameters of a cell, with "old → new" for a change."""
+    sides = [record for record in cell if record]
+    changed = _changed(sides[0].protector, sides[-1].protector)
+    texts = []
+    for record in sides:
+        shown = {key: record.protector.parameters[key] for key in changed if key != "model"}
+        parameters = spell({**distinguishing(record.protector, record.surrogate), **shown})
+        texts.append(", ".join(filter(None, [parameters, record.surrogate])))
+    text = texts[0] if texts[0] == texts[-1] else " → ".join(t or "defaults" for t in texts)
+    return sides[-1].suite, sides[-1].protector.name, text
+
+
+def _unjudged(cells: Iterable[tuple[Record | None, Record | None]], lost: str) -> Iterator[Finding]:
+    """Report the cells that did not succeed in both runs."""
+    found = defaultdict(list)
+    for old, new in cells:
+        if old and old.status != "ok":
+            found[_SKIPPED, f"{old.status} in the old run"].append(old)
+        elif old and not new:
+            found[lost, "not in the new run"].append(old)
+        elif new and (new.status == "failed" or (old and new.status == "skipped")):
+            found["FAILED", new.reason or new.status].append(new)
+        elif new and not old:
+            found[_SKIPPED, "not in the old run"].append(new)
+    for (outcome, reason), (record, *others) in found.items():
+        alone = f"{record.clip.name}, {_setting(record)}"
+        yield Finding("cells", outcome, reason, f"{len(others) + 1:,} cells" if others else alone)
+
+
+def _changes(pairs: list[_Pair], tolerances: Tolerances, lost: str) -> Iterator[Finding]:
+    """Put one protector's cells through the gates."""
+    # The second seed protects nothing, and no run times it afresh.
+    pairs = [pair for pair in pairs if pair[0].protector.name != SECOND_SEED]
+    gated = defaultdict(list)
+    for old, new in pairs:
+        for gate in _gates(old, tolerances):
+            gated[gate].append((old, new))
+    has_one_setting = len({gate.where for gate in gated if gate.score}) == 1
+    for gate, cells in sorted(gated.items(), key=lambda item: item[0].where):
+        gate = gate._replace(where="") if has_one_setting else gate
+        by_clip, gaps = defaultdict(list), set()
+        for old, new in cells:
+            before, after = gate.read(old), gate.read(new)
+            if before is None and after is None:
+                continue
+            if reason := _obstacle(gate, old, new):
+                gaps.add((_SKIPPED, reason))
+            elif before is None:
+                gaps.add((_SKIPPED, "not measured in the old run"))
+            elif after is None:
+                gaps.add((lost if gate.score else _SKIPPED, "not measured in the new run"))
+            else:
+                by_clip[old.clip.sha256].append((before, after))
+        if by_clip:
+            yield _weigh(gate, [_means(figures) for figures in by_clip.values()])
+        yield from (Finding(gate.topic, *gap, gate.where, gate.score) for gap in sorted(gaps))
+    if pairs and not any(gate.score for gate in gated):
+        yield Finding("strength", _SKIPPED, "the old run has no score of it")
+
+
+def _gates(old: Record, tolerances: Tolerances) -> Iterator[_Gate]:
+    """The gates on a cell. They follow the old record, so that a suite can gain a metric."""
+    yield _Gate("time", tolerances.time, tolerances.time_floor_seconds)
+    # Most of a peak is libraries and weights, so a share of it would hide a leak.
+    yield _Gate("peak memory", 0, tolerances.memory_megabytes * 10**6)
+    yield _Gate("gradient evaluations", tolerances.evaluations, 0)
+
+    scores = {
+        name: f"{name}-drop" if metric.role == "prompt" else name
+        for name, metric in old.metrics.items()
+    }
+    held = [name for name, score in scores.items() if score in old.scores]
+    limit, where = tolerances.strength, _setting(old)
+    for name in [name for name in held if old.metrics[name].role in _STRENGTH_ROLES] or held:
+        metric = old.metrics[name]
+        # The approach to a target lies near 0 for most methods, where a share would mean nothing.
+        share, floor = (0, limit / 2) if metric.role == "aim" else (limit, limit / 10)
+        # A drop runs against the score that drops.
+        higher = (metric.stronger == "higher") != (metric.role == "prompt")
+        yield _Gate("strength", share, floor, higher, where, name, scores[name])
+
+
+def _obstacle(gate: _Gate, old: Record, new: Record) -> str | None:
+    """Say why a gate cannot compare two records of one cell, if it cannot."""
+    if any(record.cost and record.cost.self_reported for record in (old, new)):
+        if not gate.score:
+            return "a self-reported cost"
+    # Two measurements differ at least by their id. Without a cost, equal inputs mean one result.
+    elif old.cost == new.cost and (old.cost or old.inputs == new.inputs):
+        return _CACHED
+    if gate.score:
+        metric = old.metrics[gate.metric]
+        methods = {
+            "editor": (old.editor, new.editor),
+            "countermeasure": (old.countermeasure, new.countermeasure),
+            "metric": (metric, new.metrics.get(gate.metric)),
+        }
+        for kind, (a, b) in methods.items():
+            if a and b and (_changed(a, b) or _weights(a) != _weights(b) or _revised(a, b)):
+                return f"the {kind} changed"
+        if metric.scope == "latent" and (a_judge := old.judge) and (b_judge := new.judge):
+            field = "fingerprint" if a_judge.fingerprint and b_judge.fingerprint else "name"
+            if getattr(a_judge, field) != getattr(b_judge, field):
+                return "another encoder scored it"
+    elif old.cost and new.cost and gate.topic != "gradient evaluations":
+        if old.cost.hardware != new.cost.hardware:
+            return _OTHER_HARDWARE
+        if gate.topic == "time" and (old.cost.shared_device or new.cost.shared_device):
+            return "a shared device"
+    return None
+
+
+def _weights(method: MethodInfo) -> list[tuple[str, str]]:
+    return [(model.source, model.revision) for model in method.models]
+
+
+def _revised(old: MethodInfo, new: MethodInfo) -> bool:
+    return None not in (old.version, new.version) and old.version != new.version
+
+
+def _means(figures: list[tuple[float, float]]) -> tuple[float, float]:
+    return fmean(old for old, _ in figures), fmean(new for _, new in figures)
+
+
+def _weigh(gate: _Gate, clips: list[tuple[float, float]]) -> Finding:
+    """Judge the mean of the clips' old and new figures, or for memory the clip that grew most."""
+    worst = max(clips, key=lambda clip: clip[1] - clip[0])
+    old, new = worst if gate.topic == "peak memory" else _means(clips)
+    gain = new - old if gate.higher_is_better else old - new
+    allowance = max(gate.share * abs(old), gate.floor) if math.isfinite(old) else 0
+    outcome = "WORSE" if gain < -allowance else "better" if gain > allowance else "same"
+    remark = f"tolerance {_show(gate.topic, allowance)}" if outcome == "WORSE" else ""
+    return Finding(gate.topic, outcome, remark, gate.where, gate.score, old, new)
+
+
+def _budget(records: list[Record]) -> Iterator[Finding]:
+    """Report the worst clip against each limit. A budget needs no baseline."""
+    found = defaultdict(list)
+    for record in records:
+        if (cost := record.cost) and (verdict := record.verdict):
+            time = cost.protect_seconds, verdict.limit_seconds, record.clip.name
+            memory = cost.peak_memory_bytes, verdict.limit_memory_bytes, record.clip.name
+            reason = "a shared device" if cost.shared_device else "only a few steps ran"
+            if verdict.within_memory is None:
+                reason = "--set changed the workload"
+            found["time budget", reason if verdict.within_time is None else ""].append(time)
+            found["memory budget", reason if verdict.within_memory is None else ""].append(memory)
+    for (topic, withheld), uses in found.items():
+        used, limit, clip = max(uses)
+        outcome = "OVER BUDGET" if used > limit else "within budget"
+        judged = Finding(topic, outcome, f"limit {_show(topic, limit)}", clip, new=used)
+        yield Finding(topic, _SKIPPED, withheld) if withheld else judged
+
+
+def _setting(record: Record) -> str:
+    """Name what a protection was put through, such as "h264(crf=23), sdedit, sd-1.5, ε 15"."""
+    countermeasure = record.countermeasure.role != "lossless" and record.countermeasure.label
+    parts = countermeasure, record.editor and record.editor.label, record.victim
+    return ", ".join([*filter(None, parts), f"ε {record.epsilon}"])
+
+
+def _workload(record: Record) -> str:
+    return describe_shape((record.clip.frames, record.clip.height, record.clip.width))
+
+
+def _name_workloads(subjects: Iterable[Subject]) -> str:
+    names = []
+    for suite, members in grouped(subjects, lambda subject: subject.suite).items():
+        if shapes := {shape for subject in members for shape in subject.workloads}:
+            names.append(f"{suite} ({shapes.pop() if len(shapes) == 1 else 'several shapes'})")
+    return _listed(names)
+
+
+def _show(topic: str, value: float | None) -> str:
+    if value is None:
+        return ""
+    if "time" in topic:
+        return f"{value:,.2f} s"
+    if "memory" in topic:
+        return f"{value / 10**6:,.0f} MB"
+    return f"{value:.3f}" if topic == "strength" else f"{value:,.0f}"
+
+
+def _topics(rows: list[tuple[Subject, Finding]]) -> str:
+    return _listed(finding.topic for _, finding in rows)
+
+
+def _listed(words: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(words))
+    return " and ".join(filter(None, [", ".join(distinct[:-1]), *distinct[-1:]]))

@@ -1,1 +1,0 @@
-"""Regression tracking: whether a new run is worse than an old one."""

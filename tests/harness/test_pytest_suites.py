@@ -7,8 +7,6 @@ import pytest
 
 from support.workspace import REPOSITORY
 
-pytestmark = pytest.mark.usefixtures("isolated")
-
 
 @pytest.fixture
 def pytest_suites(workspace, capsys):

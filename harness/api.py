@@ -161,7 +161,7 @@ def execute(
 ) -> None:
     """Give a record to each of the cells that has none."""
     for cell in cells:
-        if reasons := [choice.skip_reason for choice in cell.choices if choice.skip_reason]:
+        if reasons := [choice.skip_reason for choice in cell.methods if choice.skip_reason]:
             folder.write(unfinished(cell, IncompatibleError(reasons[0])))
     rounds = arrange([cell for cell in cells if not folder.record_path(cell.id).exists()], fresh)
     work = {task.number: task.work() for tasks in rounds for task in tasks}
@@ -254,4 +254,4 @@ def _run_locally(
 
 def _objects(cells: list[Cell]) -> set[ResolvedMethod[Method]]:
     """The methods that Python code handed over ready made."""
-    return {choice for cell in cells for choice in cell.choices if choice.spec.instance}
+    return {choice for cell in cells for choice in cell.methods if choice.spec.instance}

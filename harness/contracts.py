@@ -4,7 +4,7 @@ Throughout, *frames* are float32 tensors shaped (T, 3, H, W), RGB in [0, 1]. The
 `device()` and may be returned on any device. The harness rounds them to 8 bits between stages.
 """
 
-import warnings
+import inspect
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
 from torch import Tensor
 
 from uvcg.harness.models.checkpoint import Checkpoint
+from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.parameters import anchored_default
 from uvcg.harness.util.terms import (
     CountermeasureRole,
@@ -29,10 +30,8 @@ from uvcg.harness.util.terms import (
 State = dict[str, Tensor]
 """What a protector carries from one window to the next. It is empty for the first."""
 
-# A method may have a parameter that is named like one of the declarations. It is only a parameter.
-warnings.filterwarnings(
-    "ignore", 'Field name "(version|role|libraries|encoders|licence)" .* shadows'
-)
+# The harness reads these from a method's class, so a parameter could not set them.
+_CLASS_DECLARATIONS = ("version", "libraries", "role", "optimises", "encoder_only", "licence")
 
 
 class Method(BaseModel):
@@ -60,6 +59,17 @@ class Method(BaseModel):
 
     Those of the base classes count too.
     """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name, annotation in inspect.get_annotations(cls).items():
+            inherited = [getattr(base, name) for base in cls.__bases__ if hasattr(base, name)]
+            is_taken = any(name in _CLASS_DECLARATIONS or callable(each) for each in inherited)
+            if is_taken and "ClassVar" not in str(annotation):
+                raise InputError(
+                    f"{cls.__name__} cannot have a parameter called '{name}', which uvcg reads as "
+                    "a declaration: rename it, or drop its annotation to declare it"
+                )
 
     @model_validator(mode="after")
     def _anchor_default_paths(self, info: ValidationInfo) -> Self:
@@ -174,7 +184,7 @@ class Protector(Method):
         return frame % target_length
 
     def planned_evaluations(self, frames: int) -> int:
-        """The most gradient evaluations that a clip will take, for progress and estimates."""
+        """The most gradient evaluations that a clip will take, for progress and dry runs."""
         return 0
 
 

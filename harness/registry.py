@@ -3,20 +3,20 @@
 Nothing here imports a method, or PyTorch, until that method is asked for.
 """
 
-import hashlib
 import inspect
+import subprocess
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from uvcg.harness.util.errors import InputError, refusing_exit, suggest
-from uvcg.harness.util.sources import project_files
-from uvcg.harness.util.static import REQUIRED, Attribute, StaticClass
+from uvcg.harness.util.errors import ContractError, InputError, refusing_exit, suggest
+from uvcg.harness.util.files import digest
+from uvcg.harness.util.sources import imported_sources, stamps, was_saved_since_start
 
 if TYPE_CHECKING:
     from uvcg.harness.contracts import Method
@@ -24,12 +24,13 @@ if TYPE_CHECKING:
 Kind = Literal["protector", "countermeasure", "editor", "metric"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
-_helpers: list[str] = []
-"""The modules that the latest plugin file imported from its own folder."""
+_plugins: dict[Path, tuple[ModuleType, dict[str, str]]] = {}
+"""Each plugin file that was imported, with the stamps that its sources had then."""
 
 
 @cache
-def _entries(kind: Kind) -> dict[str, EntryPoint]:
+def entry_points_of(kind: Kind) -> dict[str, EntryPoint]:
+    """The registered methods of a kind, by name."""
     found: dict[str, EntryPoint] = {}
     for entry in entry_points(group=f"uvcg.{kind}"):
         if found.setdefault(entry.name, entry).value != entry.value:
@@ -42,12 +43,12 @@ def _entries(kind: Kind) -> dict[str, EntryPoint]:
 
 def names(kind: Kind) -> list[str]:
     """The registered names of a kind."""
-    return list(_entries(kind))
+    return list(entry_points_of(kind))
 
 
 def kinds_of(name: str) -> list[Kind]:
     """The kinds under which a name is registered, or the kind of `file.py:Class`."""
-    if _is_file(name):
+    if is_file(name):
         found = _class_in_file(name, Path())
         if kinds := [kind for kind in KINDS if _is_of_kind(found, kind)]:
             return kinds
@@ -55,48 +56,30 @@ def kinds_of(name: str) -> list[Kind]:
             f"'{name}' is not a method: derive it from uvcg.Protector, Countermeasure, Editor or "
             "Metric"
         )
-    if kinds := [kind for kind in KINDS if name in _entries(kind)]:
+    if kinds := [kind for kind in KINDS if name in entry_points_of(kind)]:
         return kinds
     known = {known for kind in KINDS for known in names(kind)}
     raise InputError(f"unknown method '{name}': {suggest(name, known)}")
 
 
-def read(kind: Kind, name: str) -> StaticClass | None:
-    """A registered method as its source describes it, or None where that cannot be found."""
-    entry = _entries(kind)[name]
-    return StaticClass.find(entry.module, entry.attr)
-
-
 def is_built_in(kind: Kind, name: str) -> bool:
     """Whether a registered method comes with uvcg."""
-    return name in _entries(kind) and _entries(kind)[name].module.startswith("uvcg.")
+    return name in entry_points_of(kind) and entry_points_of(kind)[name].module.startswith("uvcg.")
 
 
 @cache
 def with_role(kind: Kind, role: str) -> str:
     """The name of the first built-in method, in alphabetical order, that declares a role."""
-    built_in = {name: read(kind, name) for name in sorted(names(kind)) if is_built_in(kind, name)}
-    return next(name for name, found in built_in.items() if found and found.own("role") == role)
+    built_in = [name for name in sorted(names(kind)) if is_built_in(kind, name)]
+    return next(name for name in built_in if vars(find(kind, name)).get("role") == role)
 
 
-def attributes(kind: Kind, name: str) -> dict[str, Attribute]:
-    """A method's parameters and declarations. Only a plugin is imported to find them."""
-    if is_built_in(kind, name) and (source := read(kind, name)):
-        return source.attributes()
-    method = find(kind, name)
-    found = {key: Attribute(False, getattr(method, key, None), "") for key in method.__class_vars__}
-    for key, field in method.model_fields.items():
-        default = REQUIRED if field.is_required() else field.get_default(call_default_factory=True)
-        found[key] = Attribute(True, default, field.description or "")
-    return found
-
-
-def find(kind: Kind, name: str, folder: Path = Path()) -> "type[Method]":
+def find(kind: Kind, name: str, folder: Path = Path()) -> Any:
     """The class behind a registered name, or behind `file.py:Class` relative to `folder`."""
-    if _is_file(name):
-        found: type[Method] = _class_in_file(name, folder)
-    elif name in _entries(kind):
-        found = _entries(kind)[name].load()
+    if is_file(name):
+        found = _class_in_file(name, folder)
+    elif name in entry_points_of(kind):
+        found = _load(entry_points_of(kind)[name])
     else:
         raise InputError(f"unknown {kind} '{name}': {suggest(name, names(kind))}")
     if not _is_of_kind(found, kind):
@@ -106,23 +89,24 @@ def find(kind: Kind, name: str, folder: Path = Path()) -> "type[Method]":
     return found
 
 
-def create(
-    kind: Kind, name: str, parameters: Mapping[str, Any] | None = None, folder: Path = Path()
-) -> Any:
-    """A method with validated parameters. Paths among them are relative to `folder`."""
-    return validated(find(kind, name, folder), parameters or {}, folder, f"{kind} {name}")
+def create(kind: Kind, name: str, parameters: Mapping[str, Any] | None = None) -> Any:
+    """A method with validated parameters. Paths are relative to the working directory."""
+    return validated(find(kind, name), parameters or {}, f"{kind} {name}")
 
 
 def validated(
-    method: "type[Method]", parameters: Mapping[str, Any], folder: Path, label: str
+    method: "type[Method]", parameters: Mapping[str, Any], label: str, **context: object
 ) -> "Method":
-    """An instance of a class, or an `InputError` that starts with `label`."""
+    """An instance of a class, or an `InputError` that starts with `label`.
+
+    Args:
+        context: `folder`, which paths are relative to, and `folders`, for parameters with another.
+    """
     from pydantic import ValidationError
     from pydantic_core import PydanticSerializationError, to_json
 
     from uvcg.harness.util.parameters import explain
 
-    context = {"folder": folder}
     try:
         return method.model_validate(dict(parameters), context=context)
     except ValidationError as error:
@@ -135,11 +119,12 @@ def validated(
 def name_of(kind: Kind, method: "Method") -> str:
     """A method's registered name, or else its class's."""
     own = type(method)
-    registered = {entry.value: name for name, entry in _entries(kind).items()}
+    registered = {entry.value: name for name, entry in entry_points_of(kind).items()}
     return registered.get(f"{own.__module__}:{own.__name__}", own.__name__)
 
 
-def _is_file(name: str) -> bool:
+def is_file(name: str) -> bool:
+    """Whether a method is named as `file.py:Class`."""
     if name.endswith(".py"):
         raise InputError(f"'{name}' names no class: write it as {name}:ClassName")
     return name.rpartition(":")[0].endswith(".py")
@@ -160,49 +145,71 @@ def _class_in_file(name: str, folder: Path) -> Any:
     return getattr(module, attribute)
 
 
-@refusing_exit()
+@cache
+def _load(entry: EntryPoint) -> Any:
+    if entry.module.startswith("uvcg."):
+        return entry.load()
+    with _importing_plugin(entry.module):
+        return entry.load()
+
+
 def _import_file(path: Path) -> ModuleType:
+    """A plugin's module, which is imported again if it or anything that it imports was edited."""
     if not path.is_file():
         raise InputError(f"there is no file {path}: check the path")
-    try:
-        sources = {file: file.read_bytes() for file in sorted(project_files(path))}
-        # Named by content and compiled from it, so that neither an earlier import nor Python's
-        # bytecode cache, which goes by the second, can serve a file that has since been edited.
-        content = b"\0".join([bytes(path), *sources.values()])
-        name = "uvcg_plugin_" + hashlib.sha256(content).hexdigest()[:16]
-        return sys.modules.get(name) or _execute(name, path, sources)
-    except Exception as error:
-        raise InputError(f"{path.name} fails on import: {error!r}; mend the file") from error
-
-
-def _execute(name: str, path: Path, sources: dict[Path, bytes]) -> ModuleType:
-    # Python would otherwise reuse helpers that it imported earlier: stale, or another file's.
-    while _helpers:
-        sys.modules.pop(_helpers.pop(), None)
-    for helper in sources.keys() - {path}:
-        if helper.is_relative_to(path.parent):
-            dotted = ".".join(helper.relative_to(path.parent).with_suffix("").parts)
-            key = dotted.removesuffix(".__init__")
-            if key in sys.modules and _lies_beside(key, path):
-                del sys.modules[key]
-    known = set(sys.modules)
+    if path in _plugins and stamps(_plugins[path][1]) == _plugins[path][1]:
+        return _plugins[path][0]
+    _forget_stale_modules(path)
+    name = f"uvcg_plugin_{digest(stamps(imported_sources(path)))[:16]}"
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
     sys.path.insert(0, str(path.parent))
     try:
-        exec(compile(sources[path], path, "exec"), vars(module))
-    except BaseException:
-        del sys.modules[name]
-        raise
+        with _importing_plugin(path.name):
+            # Python's bytecode cache goes by the second, and could serve the file as it was.
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
     finally:
         # From the end of the path, the folder serves later imports and shadows no library.
         sys.path.remove(str(path.parent))
         sys.path.append(str(path.parent))
-        _helpers.extend(key for key in set(sys.modules) - known if _lies_beside(key, path))
+    # The sources are sought again, since the plugin may have added to the path.
+    _plugins[path] = module, stamps(imported_sources(path))
     return module
 
 
-def _lies_beside(module: str, plugin: Path) -> bool:
-    file = Path(getattr(sys.modules[module], "__file__", None) or "")
-    top = plugin.parent / module.partition(".")[0]
-    return file == top.with_suffix(".py") or file.is_relative_to(top)
+def _forget_stale_modules(plugin: Path) -> None:
+    """Make Python import a plugin's helpers anew: those edited, and another plugin's namesakes."""
+    own = imported_sources(plugin)
+    edited = {str(path) for path in own - {plugin} if was_saved_since_start(path)}
+    others = {path for _, sources in _plugins.values() for path in sources} - {*map(str, own)}
+    namesakes = _packages_loaded_from(others) & {path.stem for path in plugin.parent.iterdir()}
+    stale = _packages_loaded_from(edited) | namesakes
+    for name in [name for name in sys.modules if name.partition(".")[0] in stale]:
+        del sys.modules[name]
+
+
+def _packages_loaded_from(files: Collection[str]) -> set[str]:
+    return {
+        name.partition(".")[0]
+        for name, module in list(sys.modules.items())
+        if name != "__main__" and getattr(module, "__dict__", {}).get("__file__") in files
+    }
+
+
+@contextmanager
+def _importing_plugin(name: str) -> Iterator[None]:
+    """Name the plugin in whatever goes wrong while it is imported, even a crash of Python."""
+    # A dead process can say nothing, so a tiny second one speaks if its pipe closes unwritten.
+    script = "import sys; sys.stdin.read(1) or sys.exit(sys.argv[1])"
+    reason = f"error: Python died while it imported {name}: mend the file"
+    command = [sys.executable, "-IS", "-c", script, reason]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as witness:
+        try:
+            with refusing_exit():
+                yield
+        except (ContractError, InputError) as error:
+            raise type(error)(f"{name}: {error}") from error
+        except Exception as error:
+            raise InputError(f"{name} fails on import: {error!r}; mend the file") from error
+        finally:
+            witness.communicate(b".")

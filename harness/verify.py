@@ -13,7 +13,7 @@ from uvcg.harness import registry
 from uvcg.harness.api import execute
 from uvcg.harness.models.checkpoint import ALIASES
 from uvcg.harness.registry import Kind
-from uvcg.harness.store.entries import disagreements, name_trial
+from uvcg.harness.store.entries import disagreements, name_trial, read_entry
 from uvcg.harness.store.records import SECOND_SEED, MethodInfo, Record
 from uvcg.harness.store.results import ResultFolder, read_model
 from uvcg.harness.suite.cells import Cell, plan_cells
@@ -21,7 +21,7 @@ from uvcg.harness.suite.load import load_suite, overlay
 from uvcg.harness.suite.locations import builtin_suites
 from uvcg.harness.suite.methods import MethodSpec, describe_parameters
 from uvcg.harness.suite.schema import Suite
-from uvcg.harness.suite.stand_ins import Published, announce, cells_of
+from uvcg.harness.suite.stand_ins import announce, cells_of, main_surrogate
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.wording import counted, plain
 
@@ -54,17 +54,16 @@ def verify(path: Path, suite: str | None, tolerance: float, console: Console) ->
     The clips, methods and models all come from `suite`, and none from the entry, whose author
     could otherwise have a program run. By default that is the built-in suite that it names.
     """
-    published = Published.open(path)
-    entry = published.method.entry
+    entry = read_entry(path)
     if suite is None and entry.suite not in builtin_suites():
         raise InputError(plain(f"{path} is for the suite '{entry.suite[:80]}': give it as --suite"))
     only_a_control = {"protectors": [registry.with_role("protector", "unprotected")]}
     loaded = load_suite(suite or entry.suite, settings=only_a_control | {"second_seed": False})
     # Without a victim, latents are scored by the surrogate. Only an alias is fetched for that.
-    if loaded.victim is None and published.model in ALIASES:
-        loaded = loaded.model_copy(update={"victim": published.model})
+    if loaded.victim is None and main_surrogate(entry) in ALIASES:
+        loaded = loaded.model_copy(update={"victim": main_surrogate(entry)})
     planned = plan_cells(loaded, console=console)
-    cells = list(cells_of(published, planned))
+    cells = list(cells_of(path, entry, planned))
     announce(cells, console)
 
     finding = Finding(notes=["Its time, memory and gradient evaluations are self-reported."])
@@ -221,7 +220,7 @@ def _check_inputs(record: Record, cell: Cell) -> None:
         (old.target_source, old.target_sha256, new.target_sha256),
         (old.mask_source, old.mask_sha256, new.mask_sha256),
     ]
-    rebuilt = replace(cell, tailored_editor=cell.editor).choices
+    rebuilt = replace(cell, tailored_editor=cell.editor).methods
     for info, choice in zip(record.methods, rebuilt, strict=True):
         # A large folder's digest rests on times, which a copy does not keep.
         files = [name for name in info.files if not name.endswith("/")]

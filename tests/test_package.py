@@ -14,7 +14,7 @@ from support.workspace import REPOSITORY
 from uvcg.harness import registry
 from uvcg.harness.suite.load import load_suite
 from uvcg.harness.suite.methods import ResolvedMethod
-from uvcg.harness.suite.stand_ins import entries_for
+from uvcg.harness.suite.stand_ins import entries_for, was_made_by
 from uvcg.harness.util.files import file_digest
 from uvcg.protectors.eraser import SHIPPED_WEIGHTS
 
@@ -91,20 +91,19 @@ def test_published_tables_are_those_of_the_records():
 def test_each_published_baseline_still_stands_in_for_its_protector():
     listed = [spec for listed in load_suite("davis-cpu").protectors for spec in listed.expand()]
     entries = entries_for("davis-cpu", None, fresh=False)
-    baselines = [entry for entry in entries if entry.info.name in registry.names("protector")]
+    names = registry.names("protector")
+    baselines = {path: entry for path, entry in entries.items() if entry.protector.name in names}
     assert baselines
-    for entry in baselines:
-        namesakes = (
-            ResolvedMethod.resolve(spec) for spec in listed if spec.name == entry.info.name
-        )
-        assert any(map(entry.was_made_by, namesakes)), entry.path.name
+    for path, entry in baselines.items():
+        namesakes = [spec for spec in listed if spec.name == entry.protector.name]
+        assert any(was_made_by(entry, ResolvedMethod.resolve(s)) for s in namesakes), path.name
 
 
 def test_the_documented_example_is_the_file_and_keeps_the_contract(tiny_vae):
     example = REPOSITORY / "examples" / "pid.py"
     code = example.read_text().partition("\n\n")[2]
     assert code in (REPOSITORY / "docs" / "extending.md").read_text(encoding="utf-8")
-    uvcg.check_protector(
+    uvcg.check_method(
         registry.create("protector", f"{example}:PID", {"model": tiny_vae, "steps": 2})
     )
 

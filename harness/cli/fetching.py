@@ -2,30 +2,13 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from uvcg.harness.cli.options import Settings
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.wording import counted, describe_bytes
-
-if TYPE_CHECKING:
-    from uvcg.harness.suite.schema import Suite
-
-
-def print_outline(suite: "Suite", entries: Path | None, fresh: bool) -> None:
-    """Print what a suite would do, and what it lacks."""
-    from uvcg.harness.suite.dry_run import outline
-    from uvcg.harness.suite.stand_ins import entries_for
-
-    found = outline(suite, entries_for(suite.name, entries, fresh))
-    print(f"{suite.name}: {suite.description}" if suite.description else suite.name)
-    for heading, text in found.plan.items():
-        print(f"  {heading:<16}{text}")
-    print("Missing:" if found.missing else "Nothing is missing.")
-    for problem in found.missing:
-        print(f"  {problem}")
 
 
 def fetch(

@@ -22,6 +22,7 @@ from uvcg.harness.suite.cells import Protection
 from uvcg.harness.suite.load import load_suite, parse_settings
 from uvcg.harness.suite.schema import Suite
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError, is_disk_full
+from uvcg.harness.util.files import digest
 from uvcg.harness.util.progress import ProgressBar
 
 
@@ -91,7 +92,8 @@ class Bench:
         for job in jobs:
             protector = job.protector.info.name
             if clashes[job.footage, protector] > 1:
-                protector = f"{job.protector}-{job.protector.place[:4]}-e{job.epsilon}-s{job.seed}"
+                settings = digest(job.protector.info.name, job.protector.info.parameters)
+                protector = f"{job.protector}-{settings[:4]}-e{job.epsilon}-s{job.seed}"
             cases[f"{self._suite.name}-{job.footage.info.name}-{protector}"] = job
         return cases
 

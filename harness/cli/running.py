@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from uvcg.harness.cli.fetching import print_outline
 from uvcg.harness.cli.options import Settings
 from uvcg.harness.run.cluster import Slurm
 from uvcg.harness.util.errors import InputError
@@ -48,7 +47,9 @@ def run(
 
     from uvcg.harness.api import default_folder, problems, progress_console, run_suite
     from uvcg.harness.report.render.terminal import print_leaderboard
+    from uvcg.harness.suite.dry_run import describe_run
     from uvcg.harness.suite.load import load_suite, parse_settings
+    from uvcg.harness.suite.stand_ins import entries_for
 
     if slurm and workers:
         raise InputError("--workers and --slurm exclude each other: with --slurm, use --jobs")
@@ -57,7 +58,7 @@ def run(
         raise InputError(f"--{given[0].replace('_', '-')} is for Slurm: add --slurm")
     loaded = load_suite(suite, protector or (), parse_settings(settings or ()))
     if dry_run:
-        print_outline(loaded, entries, fresh)
+        print("\n".join(describe_run(loaded, entries_for(loaded.name, entries, fresh).values())))
         return
 
     folder = out or default_folder(loaded)

@@ -66,15 +66,6 @@ def check_method(method: Method) -> list[str]:
     raise InputError(f"{method!r} is not a protector, countermeasure, editor or metric")
 
 
-def check_protector(protector: Protector) -> None:
-    """Run a protector on a tiny clip, for shape, range, budget, repeatability and resuming.
-
-    Raises:
-        ContractError: naming the first promise that it breaks.
-    """
-    check_method(protector)
-
-
 def _check_protector(protector: Protector) -> list[str]:
     window = window_length(protector)
     is_resumed = window <= _MAX_RESUMED_WINDOW
@@ -148,7 +139,7 @@ def _check_editor(editor: Editor) -> list[str]:
             )
 
     first = edit(prepare(), _PROMPTS[0])
-    if first.shape[:3] != (promised := tuple(type(editor).output_shape(editor, *clip.shape[:3]))):
+    if first.shape[:3] != (promised := tuple(editor.output_shape(*clip.shape[:3]))):
         raise ContractError(
             f"edit() gave {describe_shape(first.shape)}, and output_shape() promises "
             f"{describe_shape(promised)}"

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -166,7 +165,7 @@ def warm_up(run: ProtectorRun) -> None:
     corner = next(iter(run.frames()))[None, :side, :side]
     try:
         with seeded("warm-up") as generator:
-            type(protector).warm_up(protector, run.window(corner, 0, generator))
+            protector.warm_up(run.window(corner, 0, generator))
     except Exception:
         # The default hands one small frame to code that may need a whole window or a fixed size,
         # and a real fault will show in the real run. A protector's own warm-up has no such excuse.
@@ -235,8 +234,8 @@ def check_budget(original: Pixels, protected: Pixels, epsilon: int, start: int =
 
 
 def window_length(protector: Protector, start: int = 0) -> int:
-    """Asked of its class, since a plugin may have a parameter of the same name."""
-    if (length := type(protector).window_length(protector, start)) < 1:
+    """The frames of the protector's window that begins at `start`, checked."""
+    if (length := protector.window_length(start)) < 1:
         raise ContractError(f"a window must hold one frame or more, not {length}")
     return length
 
@@ -253,27 +252,17 @@ def _as_stored(state: State, where: torch.device) -> State:
 _MEMORY_FIELDS = {"peak_memory_bytes", "peak_allocated_bytes", "baseline_memory_bytes"}
 
 
-@runtime_checkable
-class Supplier(Protocol):
-    """A protector whose results already exist. A suite neither runs, times nor caches it."""
-
-    def supplied_protection(self, protection: Protection) -> tuple[Pixels, Cost | None]:
-        """The protected frames, which are still held to ε, and what they cost their maker."""
-
-
 def needs_timing(protection: Protection, fresh: bool) -> bool:
     """Whether the protector has to run."""
-    if isinstance(protection.protector.method, Supplier):
+    if protection.published:
         return False
     return fresh or not cache.contains(protection_key(protection.inputs))
 
 
 def protected(protection: Protection, shared_device: bool = False) -> tuple[Pixels, Cost | None]:
     """The protected clip, and what it cost when it was computed."""
-    if isinstance(method := protection.protector.method, Supplier):
-        pixels, cost = method.supplied_protection(protection)
-        check_budget(protection.footage.pixels(), pixels, protection.epsilon)
-        return pixels, cost
+    if published := protection.published:
+        return published.added_to(protection.footage.pixels()), published.cost
     key = protection_key(protection.inputs)
     if not (item := cache.read(key)):
         # It was pruned or damaged, or its Slurm job was lost. Editors may be loaded here by now.

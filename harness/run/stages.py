@@ -147,7 +147,7 @@ class Editing:
                     self._prepared = editor.prepare(clip.frames(), caption, seed, **region)
                 self._key = preparation
             pixels = to_pixels(editor.edit(self._prepared, prompt, seed))
-            expected = tuple(type(editor).output_shape(editor, *clip.pixels.shape[:3]))
+            expected = tuple(editor.output_shape(*clip.pixels.shape[:3]))
             if pixels.shape[:3] != expected:
                 shapes = map(describe_shape, (clip.pixels.shape, pixels.shape, expected))
                 message = "turned {} into {}, where its output_shape() gives {}".format(*shapes)

@@ -1,140 +1,66 @@
 """A suite as cells. Whatever can be refused is refused here, before any work starts."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from itertools import product
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from rich.console import Console
 
 from uvcg.harness import registry
 from uvcg.harness.contracts import Countermeasure, Editor, Method, Metric, Protector
-from uvcg.harness.media.clip import open_clip
 from uvcg.harness.models.checkpoint import public_name
 from uvcg.harness.models.vae import DEFAULT_VAE
-from uvcg.harness.store.records import (
-    SECOND_SEED,
-    Cost,
-    EncoderInfo,
-    Record,
-    Reduction,
-    Settings,
-    Verdict,
-)
-from uvcg.harness.suite.footage import Footage, gather_footage
+from uvcg.harness.store.entries import Entry, Perturbation, read_differences
+from uvcg.harness.store.records import SECOND_SEED, Cost, EncoderInfo, Record, Settings, Verdict
+from uvcg.harness.suite.footage import Footage, gather_footage, planned_shape
 from uvcg.harness.suite.load import checked, count_cells
 from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod, check_metric, describe_encoder
-from uvcg.harness.suite.schema import METHOD_LISTS, ClipSpec, Suite
-from uvcg.harness.util.files import digest
+from uvcg.harness.suite.schema import METHOD_LISTS, Budget, ClipSpec, Suite
+from uvcg.harness.util.errors import ContractError
+from uvcg.harness.util.files import digest, file_digest
+from uvcg.harness.util.frames import Pixels
 from uvcg.harness.util.progress import ProgressBar
 from uvcg.harness.util.terms import Prompt
 from uvcg.harness.util.wording import GIGABYTE, public_value
 
 _SHORT_STEPS = 3
+# Far from any seed that a suite lists, so that the control repeats no other cell's edit.
+_SECOND_SEED_OFFSET = 1_000_003
+
+_Edit = tuple[ResolvedMethod[Editor] | None, ResolvedMethod[Editor] | None, Prompt | None]
+"""An editor, the same with a prompt's settings, and that prompt."""
+_NO_EDIT = None, None, None
 
 
 @dataclass(frozen=True)
 class BudgetCheck:
-    """A suite's budget, as it applies to one protection."""
+    """A suite's limits on time and memory, as they apply to one protection."""
 
-    seconds: float
-    memory_bytes: int
-    whole_evaluations: int | None = None
-    """Set in the short form: the gradient evaluations that the whole workload would take."""
-    reduced_by: tuple[Reduction, ...] = ()
+    limits: Budget
+    is_binding: bool
+    """False where `--set` changed the workload that the limits were written for."""
+    whole_evaluations: int | None
+    """Where only a few steps run, the gradient evaluations that the whole workload would take."""
 
     def verdict(self, cost: Cost) -> Verdict:
-        """Hold a cost to the budget, as far as what ran allows."""
-        is_real = not self.reduced_by
-        projected = None
-        if is_real and self.whole_evaluations is not None and cost.step_seconds is not None:
-            projected = cost.step_seconds * self.whole_evaluations
-        is_timed = is_real and self.whole_evaluations is None and not cost.shared_device
+        """Hold a cost to the limits, as far as what ran allows."""
+        limits, whole, projected = self.limits, self.whole_evaluations, None
+        if self.is_binding and whole is not None and cost.step_seconds is not None:
+            projected = cost.step_seconds * whole
+        is_timed = self.is_binding and whole is None and not cost.shared_device
+        fits_memory = cost.peak_memory_bytes <= limits.memory_bytes
         return Verdict(
-            limit_seconds=self.seconds,
-            limit_memory_bytes=self.memory_bytes,
+            limit_seconds=limits.seconds,
+            limit_memory_bytes=limits.memory_bytes,
             projected_seconds=projected,
-            within_time=cost.protect_seconds <= self.seconds if is_timed else None,
-            within_memory=cost.peak_memory_bytes <= self.memory_bytes if is_real else None,
-            reduced_by=list(self.reduced_by),
+            within_time=cost.protect_seconds <= limits.seconds if is_timed else None,
+            within_memory=fits_memory if self.is_binding else None,
         )
-
-
-def short_form(suite: Suite) -> Suite:
-    """One frame and a few steps at the true size, which is enough to see memory and pace.
-
-    Scores after so few steps would mean nothing, so only the cheapest is kept.
-    """
-    protectors = [
-        spec.with_parameters({"steps": _SHORT_STEPS}) if spec.accepts("steps") else spec
-        for spec in suite.protectors
-    ]
-    return suite.model_copy(
-        update={
-            "protectors": protectors,
-            "clips": [clip.model_copy(update={"frames": 1}) for clip in suite.clips],
-            "editors": [],
-            "metrics": [MethodSpec("metric", registry.with_role("metric", "fidelity"))],
-        }
-    )
-
-
-def budget_check(
-    suite: Suite, label: str, protector: ResolvedMethod[Protector], is_short: bool
-) -> BudgetCheck | None:
-    """The check of one protector on the clip called `label`. `suite` is never the short form."""
-    if suite.budget is None:
-        return None
-    clip = next(clip for clip in suite.clips if clip.label == label)
-    method = _unshortened(suite, protector) if is_short else protector.method
-    frames, area = extent(suite, clip)
-    reduced_by: list[Reduction] = []
-    if (written := suite.as_written).budget == suite.budget:
-        # A clip that replaces the suite's own must be as large as the least of them.
-        clips = [own for own in written.clips if own.path == clip.path] or written.clips or [clip]
-        lengths, areas = zip(*(extent(written, own) for own in clips), strict=True)
-        paces = [own.planned_evaluations(frames) for own in _listed(written, protector.spec.name)]
-        shortfalls: dict[Reduction, bool] = {
-            "size": area < min(areas),
-            "frames": frames < min(lengths),
-            "steps": method.planned_evaluations(frames) < min(paces, default=0),
-        }
-        reduced_by = [name for name, is_less in shortfalls.items() if is_less]
-    evaluations = method.planned_evaluations(frames) if is_short else None
-    return BudgetCheck(
-        suite.budget.seconds, suite.budget.memory_bytes, evaluations, tuple(reduced_by)
-    )
-
-
-def extent(suite: Suite, clip: ClipSpec) -> tuple[int, int]:
-    """A clip's frames and the pixels of each: as the suite asks for them, where it is missing."""
-    frames = suite.frames_of(clip)
-    if not clip.path.exists():
-        return frames or 0, (suite.size or 0) ** 2
-    count, height, width, _ = open_clip(clip.path).shape(frames, suite.size)
-    return count, height * width
-
-
-def _listed(suite: Suite, name: str) -> list[Protector]:
-    return [
-        spec.create()
-        for listed in suite.protectors
-        if listed.name == name
-        for spec in listed.expand()
-    ]
-
-
-def _unshortened(suite: Suite, protector: ResolvedMethod[Protector]) -> Protector:
-    """The protector as written; of several that differ only in their steps, the longest."""
-    short = {**dict(protector.method), "steps": None}
-    alike = [
-        method
-        for method in _listed(suite, protector.spec.name)
-        if {**dict(method), "steps": None} == short
-    ]
-    return max(alike, key=lambda method: method.planned_evaluations(1))
 
 
 def breaches(record: Record) -> list[str]:
@@ -156,12 +82,38 @@ def breaches(record: Record) -> list[str]:
     return found
 
 
-# Far from any seed that a suite lists, so that the control repeats no other cell's edit.
-_SECOND_SEED_OFFSET = 1_000_003
+@dataclass(frozen=True, eq=False)
+class PublishedFrames:
+    """One perturbation of a published entry, which a protection takes instead of computing it."""
 
-_Edit = tuple[ResolvedMethod[Editor] | None, ResolvedMethod[Editor] | None, Prompt | None]
-"""An editor, the same with a prompt's settings, and that prompt."""
-_NO_EDIT = None, None, None
+    path: Path
+    sha256: str
+    entry: Entry
+    number: int
+
+    @property
+    def perturbation(self) -> Perturbation:
+        """What the entry says of these frames."""
+        return self.entry.perturbations[self.number]
+
+    @property
+    def cost(self) -> Cost | None:
+        """The cost that the entry reports, marked with where it was measured."""
+        origin = {"self_reported": True, "reported_from": self.perturbation.environment}
+        return self.perturbation.cost and self.perturbation.cost.model_copy(update=origin)
+
+    def added_to(self, pixels: Pixels) -> Pixels:
+        """The user's own copy of the clip with the entry's differences, which are held to ε."""
+        if file_digest(self.path) != self.sha256:
+            raise ContractError(f"{self.path.name} changed during the run")
+        differences = read_differences(self.path, self.entry, self.number)
+        # Checked before clamping, which could hide an excess in black or white.
+        largest, epsilon = np.abs(differences.astype(np.int16)).max(), self.perturbation.epsilon
+        if largest > epsilon:
+            raise ContractError(
+                f"over budget: a pixel moves by {largest} levels, and epsilon is {epsilon}"
+            )
+        return (pixels + differences).clip(0, 255).astype(np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,6 +126,8 @@ class Protection:
     seed: int
     budget: BudgetCheck | None = None
     is_second_seed: bool = False
+    published: PublishedFrames | None = None
+    """Set where an entry holds the result. The protector is then neither run nor timed."""
 
     @cached_property
     def inputs(self) -> str:
@@ -182,6 +136,7 @@ class Protection:
         return digest(
             (clip.name, clip.sha256, clip.target_sha256 if method.needs_target else None),
             (self.protector.identity, method.external_inputs(clip.name), self.epsilon, self.seed),
+            self.published and self.published.sha256,
         )
 
     def __str__(self) -> str:
@@ -209,10 +164,10 @@ class Cell:
     """None where no metric scores latents."""
     external_inputs: str
     is_transfer: bool = False
-    """It has no editor, and its judge is one of the suite's `transfer` models."""
+    """Whether it has no editor, and its judge is one of the suite's `transfer` models."""
 
     @property
-    def choices(self) -> list[ResolvedMethod[Method]]:
+    def methods(self) -> list[ResolvedMethod[Method]]:
         """The methods that it runs, in the pipeline's order."""
         editors = [self.tailored_editor] if self.tailored_editor else []
         return [self.protection.protector, self.countermeasure, *editors, *self.metrics]
@@ -233,7 +188,7 @@ class Cell:
         job = self.protection
         return digest(
             (self.id, self.suite, job.inputs, self.external_inputs, self.judge_info),
-            [choice.recorded for choice in self.choices],
+            [method.recorded for method in self.methods],
             (job.footage.info, job.budget),
             [os.environ.get(variable) for variable in ("UVCG_DEVICE", "UVCG_DTYPE")],
         )
@@ -290,15 +245,18 @@ def plan_cells(
         whole_workload: False shortens a suite with a budget to a few steps.
         console: Where to show progress, if anywhere.
     """
-    full, is_short = suite, suite.budget is not None and not whole_workload
-    suite = checked(short_form(suite) if is_short else suite)
+    whole = suite = checked(suite)
+    if suite.budget and not whole_workload:
+        suite = checked(_short_form(whole))
     console = console or Console(quiet=True)
+    if suite.budget and suite.is_changed:
+        console.print("The budget gives no verdict, since --set changed the suite.")
     footage: list[Footage] = []
     with ProgressBar(console, len(suite.chosen_clips)) as bar:
         for clip in gather_footage(suite):
             footage.append(clip)
             bar.update(len(footage), "reading clips")
-    grid = _Grid(suite, partial(budget_check, full, is_short=is_short))
+    grid = _Grid(suite, whole)
     for metric, clip in product(grid.metrics, footage):
         check_metric(metric, clip.info.name, clip.info.height, clip.info.width)
 
@@ -312,19 +270,37 @@ def plan_cells(
     return list(cells.values())
 
 
+def _short_form(suite: Suite) -> Suite:
+    """A suite cut to one frame and a few steps at the true size, which shows memory and pace.
+
+    Scores after so few steps would mean nothing, so only the cheapest is kept.
+    """
+    return suite.model_copy(
+        update={
+            "protectors": list(map(_few_steps, suite.protectors)),
+            "clips": [clip.model_copy(update={"frames": 1}) for clip in suite.clips],
+            "editors": [],
+            "metrics": [MethodSpec("metric", registry.with_role("metric", "fidelity"))],
+        }
+    )
+
+
+def _few_steps(spec: MethodSpec) -> MethodSpec:
+    return spec.with_parameters({"steps": _SHORT_STEPS}) if spec.accepts("steps") else spec
+
+
 class _Grid:
     """A checked suite's methods, resolved once and then crossed for each clip."""
 
-    def __init__(
-        self, suite: Suite, budget: Callable[[str, ResolvedMethod[Protector]], BudgetCheck | None]
-    ) -> None:
-        self._suite, self._budget = suite, budget
+    def __init__(self, suite: Suite, whole: Suite) -> None:
+        """`whole` is the suite before any `_short_form`."""
+        self._suite, self._whole = suite, whole
         self._protectors, self._countermeasures, self._editors, self.metrics = (
             tuple(ResolvedMethod[Any].resolve(spec) for spec in getattr(suite, key))
             for key in METHOD_LISTS
         )
         self._describe_judge = cache(describe_encoder)
-        self._tailored: dict[str, ResolvedMethod[Editor]] = {}
+        self._tailored: dict[tuple[ResolvedMethod[Editor], str], ResolvedMethod[Editor]] = {}
         self._scores_latents = any(metric.method.scope == "latent" for metric in self.metrics)
         # Controls have no encoder. To be ranked beside the defences, they take the one those share.
         surrogates = {p.encoder: p.model for p in reversed(self._protectors) if p.encoder}
@@ -338,8 +314,8 @@ class _Grid:
         )
 
         @cache
-        def external_inputs(choice: ResolvedMethod[Method]) -> str:
-            return choice.method.external_inputs(footage.info.name)
+        def external_inputs(resolved: ResolvedMethod[Method]) -> str:
+            return resolved.method.external_inputs(footage.info.name)
 
         def cell(
             job: Protection, countermeasure: ResolvedMethod[Countermeasure], edit: _Edit, judge: str
@@ -387,7 +363,7 @@ class _Grid:
     def _protections(self, footage: Footage) -> Iterator[Protection]:
         repeats = list(product(self._suite.epsilon, self._suite.seeds))
         for protector in self._protectors:
-            budget = self._budget(footage.info.name, protector)
+            budget = self._budget_check(footage, protector)
             for epsilon, seed in repeats:
                 yield Protection(footage, protector, epsilon, seed, budget)
         if self._suite.second_seed:
@@ -396,13 +372,29 @@ class _Grid:
             for epsilon, seed in repeats:
                 yield Protection(footage, unprotected, epsilon, seed, is_second_seed=True)
 
+    def _budget_check(
+        self, footage: Footage, protector: ResolvedMethod[Protector]
+    ) -> BudgetCheck | None:
+        whole, evaluations = self._whole, None
+        if whole.budget is None:
+            return None
+        if whole is not self._suite:
+            clip = next(clip for clip in whole.clips if clip.label == footage.info.name)
+            # Protectors that differ only in their steps share a short form, and the longest counts.
+            evaluations = max(
+                spec.create().planned_evaluations(planned_shape(whole, clip)[0])
+                for spec in whole.protectors
+                if _few_steps(spec).create() == protector.method
+            )
+        return BudgetCheck(whole.budget, not whole.is_changed, evaluations)
+
     def _edits(self, clip: ClipSpec) -> Iterator[_Edit]:
         if not self._editors:
             yield _NO_EDIT
         for editor in self._editors:
             for prompt in clip.prompts if editor.method.prompted else [None]:
                 changes = prompt.settings.get(editor.info.name) if prompt else None
-                if changes and (key := digest(editor.place, changes)) not in self._tailored:
+                if changes and (key := (editor, digest(changes))) not in self._tailored:
                     self._tailored[key] = ResolvedMethod.resolve(
                         editor.spec.with_parameters(changes)
                     )
@@ -412,10 +404,10 @@ class _Grid:
                 yield editor, tailored, prompt
 
 
-def _readable(choice: ResolvedMethod[Method] | None) -> str | None:
+def _readable(resolved: ResolvedMethod[Method] | None) -> str | None:
     """A method's model, if it has an encoder that can score latents."""
-    return choice.model if choice and choice.encoder else None
+    return resolved.model if resolved and resolved.encoder else None
 
 
-def _model(choice: ResolvedMethod[Method]) -> str | None:
-    return public_name(choice.model) if choice.model else None
+def _model(resolved: ResolvedMethod[Method]) -> str | None:
+    return public_name(resolved.model) if resolved.model else None

@@ -37,7 +37,7 @@ ARCHIVE = Archive(
 )
 
 Advance = Callable[[int], object]
-"""Told of each further picture that is copied."""
+"""A callback that is told of each picture that is copied."""
 
 _FRAMES, _MASKS = "JPEGImages", "Annotations"
 _NAME = r"\w[\w-]*"
@@ -55,12 +55,12 @@ class Installation:
 
 
 def sequences_folder() -> Path:
-    """It holds a folder of frames for each sequence."""
+    """The folder that holds a folder of frames for each sequence."""
     return _installed(_FRAMES)
 
 
 def masks_folder() -> Path:
-    """It holds a folder of masks for each sequence, with each object in a colour of its own."""
+    """The folder that holds each sequence's masks, with each object in a colour of its own."""
     return _installed(_MASKS)
 
 

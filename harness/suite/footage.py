@@ -32,7 +32,7 @@ _PREVIEW_FRAMES, _PREVIEW_SIZE = 4, 64
 
 @dataclass(frozen=True, eq=False)
 class Footage:
-    """It holds paths and digests, not pixels, so that a plan is small enough to send to workers."""
+    """A cut clip as paths and digests. It holds no pixels, so cells are cheap to send."""
 
     info: ClipInfo
     path: Path
@@ -58,6 +58,13 @@ class Footage:
         return mask
 
 
+def planned_shape(suite: Suite, clip: ClipSpec) -> tuple[int, ...]:
+    """A clip's frame count, height and width once cut. For a missing clip, what the suite asks."""
+    if not clip.path.exists():
+        return suite.frames_of(clip) or 0, suite.size or 0, suite.size or 0
+    return open_clip(clip.path).shape(suite.frames_of(clip), suite.size)[:3]
+
+
 def missing_paths(suite: Suite) -> list[Path]:
     """The clips, targets and masks that a suite needs and that are not on this machine."""
     clips = suite.chosen_clips
@@ -68,7 +75,7 @@ def missing_paths(suite: Suite) -> list[Path]:
 
 
 def missing_clips(suite: Suite) -> list[str]:
-    """What is not on this machine, with the remedy."""
+    """A message with the remedy for each of the `missing_paths`."""
     absent = missing_paths(suite)
     missing = [f"{path} does not exist: check the path" for path in absent if not is_davis(path)]
     if davis := [
@@ -178,6 +185,9 @@ def choose_target(
 ) -> str:
     """The name of the best target for a clip. Never the clip itself, even under another name.
 
+    The strategies are those of the paper's section 3.3, which chooses by eye. These measures need
+    no model, so a plan can be made without weights.
+
     - same-category: the nearest in layout among its peers, or among all if it has none.
     - simple: the one whose subject stands out most against the least clutter.
 
@@ -238,7 +248,7 @@ def caption_checkpoint(model: str) -> Checkpoint:
 
 
 def caption(model: str, pixels: Pixels) -> str:
-    """Describe the middle frame of a clip (T, H, W, 3).
+    """Have BLIP-2 (Li et al., 2023) describe the middle frame of a clip (T, H, W, 3).
 
     The caption is cached: a resumed run must edit with the same words, on any device, and has
     no other use for 15 GB of weights.

@@ -10,7 +10,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from uvcg.harness.contracts import Method
 from uvcg.harness.registry import names
 from uvcg.harness.store.records import models_among
 from uvcg.harness.suite.locations import builtin_suites
@@ -20,6 +19,8 @@ from uvcg.harness.util.errors import InputError, suggest
 from uvcg.harness.util.files import digest
 from uvcg.harness.util.parameters import explain
 from uvcg.harness.util.terms import Prompt
+
+MAX_CELLS = 100_000
 
 _KEYS = ["extends", *(key for t in (Suite, ClipSpec, Prompt, Budget) for key in t.model_fields)]
 
@@ -46,9 +47,8 @@ def load_suite(
         if "." in key:
             suite = _set_parameter(suite, key, value)
     _check_whole(suite)
-    return suite.changed_from(
-        written.model_copy(update={"protectors": [*written.protectors, *added]})
-    )
+    suite._is_changed = bool(settings) and "budget" not in settings
+    return suite
 
 
 def parse_settings(assignments: Sequence[str]) -> dict[str, Any]:
@@ -121,9 +121,6 @@ def _capped(suite: Suite, written_frames: int | None) -> Suite:
 
 def _set_parameter(suite: Suite, key: str, value: Any) -> Suite:
     owner, _, parameter = key.rpartition(".")
-    # A folder on the command line is relative to where it was typed, not to the suite's file.
-    if isinstance(value, str) and parameter in ("model", "path") and Path(value).is_dir():
-        value = str(Path(value).absolute())
 
     def change(spec: MethodSpec) -> MethodSpec:
         if spec.chain:
@@ -131,7 +128,9 @@ def _set_parameter(suite: Suite, key: str, value: Any) -> Suite:
         owners.add(spec.label)
         if owner == spec.label or (owner == f"{spec.kind}s" and spec.accepts(parameter)):
             changed.append(spec)
-            return spec.with_parameters({parameter: value})
+            # A path is relative to where it was typed, and not to the suite's file.
+            folders = {**spec.folders, parameter: Path.cwd()}
+            return replace(spec.with_parameters({parameter: value}), folders=folders)
         return spec
 
     owners = set(METHOD_LISTS)
@@ -154,9 +153,6 @@ def _check_whole(suite: Suite) -> None:
     for label in suite.only or []:
         if label not in labels:
             raise InputError(f"`only` names no clip '{label}': {suggest(label, labels)}")
-
-
-MAX_CELLS = 100_000
 
 
 def count_cells(suite: Suite) -> int:
@@ -209,20 +205,16 @@ def _count(specs: list[MethodSpec]) -> int:
 
 
 def _distinct(specs: Iterable[MethodSpec]) -> list[MethodSpec]:
+    """The specs with their sweeps expanded, and one for each row that a report would show."""
     kept: dict[str, MethodSpec] = {}
-    holders: dict[str, Method] = {}
     for spec in (expanded for listed in specs for expanded in listed.expand()):
-        method = spec.create()
-        parameters, overrides = describe_parameters(spec, method)
-        place = digest(spec.label, parameters)
-        # Reports leave out defaults, which two classes of one name need not share.
-        shown = digest(spec.label, overrides, models_among(parameters))
-        if any(holders.setdefault(key, method) != method for key in (place, shown)):
+        parameters, overrides = describe_parameters(spec, method := spec.create())
+        row = digest(spec.label, overrides, models_among(parameters))
+        if (first := kept.setdefault(row, spec)) is not spec and first.create() != method:
             raise InputError(
                 f"two different {spec.kind}s would both be reported as '{spec.label}': rename the "
                 "class or the folder of one"
             )
-        kept.setdefault(place, spec)
     return list(kept.values())
 
 

@@ -11,15 +11,17 @@ _FOLDER = Path(str(files("uvcg.suites"))).resolve()
 
 
 def builtin_suites() -> dict[str, Path]:
+    """The file of each suite that ships with the package, by name."""
     return {path.stem: path for path in sorted(_FOLDER.glob("*.toml"), key=lambda path: path.stem)}
 
 
 def bundled_footage() -> list[Path]:
+    """The clips that ship with the package."""
     return sorted((_FOLDER / "footage").glob("*.mp4"))
 
 
 def locate(source: str | Path, folder: Path) -> Path:
-    """Where a clip is, or will be once installed. A plain path is relative to `folder`."""
+    """The path of `davis:NAME`, `davis-mask:NAME`, `bundled:NAME` or a path within `folder`."""
     scheme, colon, name = str(source).partition(":")
     match scheme + colon:
         case "davis:":

@@ -2,6 +2,7 @@
 
 import math
 import os
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,13 @@ from uvcg.harness.models.checkpoint import Checkpoint, public_name
 from uvcg.harness.models.vae import encoder_fingerprint, has_autoencoder
 from uvcg.harness.store.environment import versions_of
 from uvcg.harness.store.records import EncoderInfo, MethodInfo, MetricInfo
-from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError, refusing_exit
+from uvcg.harness.util.errors import (
+    ContractError,
+    IncompatibleError,
+    InputError,
+    refusing_exit,
+    suggest,
+)
 from uvcg.harness.util.files import cache_folder, digest, file_digest, folder_digest
 from uvcg.harness.util.frames import to_frames, to_pixels
 from uvcg.harness.util.parameters import anchored_default
@@ -31,11 +38,14 @@ from uvcg.harness.util.sources import (
     home_of,
     package_of,
     source_file,
-    unknown_code,
-    was_saved_since_start,
 )
 from uvcg.harness.util.terms import CountermeasureRole, MetricRole, ModelInfo, ProtectorRole
 from uvcg.harness.util.wording import public_path, public_value
+
+AnyMethod = TypeVar("AnyMethod", bound=Method, covariant=True)
+
+_ALWAYS_USED = ("numpy", "torch")
+_ROLES = {"protector": ProtectorRole, "countermeasure": CountermeasureRole, "metric": MetricRole}
 
 
 class Chain(Countermeasure):
@@ -72,7 +82,7 @@ class Chain(Countermeasure):
 
 @dataclass(frozen=True)
 class MethodSpec:
-    """A recipe for a method. Unlike a class from a user's file, it can be sent to a worker."""
+    """A method as a suite names it. Unlike a class from a user's file, it can be pickled."""
 
     kind: registry.Kind
     name: str
@@ -81,6 +91,8 @@ class MethodSpec:
     chain: tuple[Self, ...] = ()
     instance: Method | None = None
     """Set where Python code handed over a method that it had built itself."""
+    folders: Mapping[str, Path] = field(default_factory=dict)
+    """For each parameter that `--set` gave, the working directory, which replaces `folder`."""
 
     @classmethod
     def parse(cls, kind: registry.Kind, entry: object, folder: Path) -> Self:
@@ -108,24 +120,31 @@ class MethodSpec:
 
     @property
     def count(self) -> int:
-        """How many recipes `expand` gives."""
+        """How many specs `expand` gives."""
         sweeps = [len(swept(value)) for value in self.parameters.values()]
         return math.prod([*sweeps, *(link.count for link in self.chain)])
 
-    def accepts(self, parameter: str) -> bool:
-        """Whether the method, or a link of the chain, has this parameter."""
-        if self.chain:
-            return any(link.accepts(parameter) for link in self.chain)
+    def definition(self) -> type[Method]:
+        """The class of a method that is no chain."""
         if self.instance:
-            return parameter in type(self.instance).model_fields
-        return parameter in registry.find(self.kind, self.name, self.folder).model_fields
+            return type(self.instance)
+        found: type[Method] = registry.find(self.kind, self.name, self.folder)
+        return found
+
+    def accepts(self, parameter: str) -> bool:
+        """Whether the method has this parameter."""
+        return parameter in self.definition().model_fields
+
+    def folder_of(self, parameter: str) -> Path:
+        """The folder that a parameter's paths are relative to."""
+        return self.folders.get(parameter, self.folder)
 
     def with_parameters(self, changes: Mapping[str, Any]) -> Self:
         """A copy with some parameters set."""
         return replace(self, parameters={**self.parameters, **changes}) if changes else self
 
     def expand(self) -> Iterator[Self]:
-        """One recipe for each combination of the values swept."""
+        """One spec for each combination of the values swept."""
         for chain in product(*(link.expand() for link in self.chain)):
             for values in product(*(swept(value) for value in self.parameters.values())):
                 parameters = dict(zip(self.parameters, values, strict=True))
@@ -135,16 +154,16 @@ class MethodSpec:
         """The method, with its parameters validated."""
         if self.chain:
             return Chain(links=tuple(link.create() for link in self.chain))
-        if self.instance:
-            parameters = {**dict(self.instance), **self.parameters}
-            label = f"{self.kind} {self.name}"
-            return registry.validated(type(self.instance), parameters, self.folder, label)
         if self.kind == "protector" and "epsilon" in self.parameters:
             raise InputError(
                 f"protector {self.name}: epsilon is common to all protectors, so set it at the "
                 "top of the suite"
             )
-        return registry.create(self.kind, self.name, self.parameters, self.folder)
+        parameters = {**dict(self.instance or {}), **self.parameters}
+        label = f"{self.kind} {self.name}"
+        return registry.validated(
+            self.definition(), parameters, label, folder=self.folder, folders=self.folders
+        )
 
 
 def swept(value: Any) -> list[Any]:
@@ -157,52 +176,31 @@ def swept(value: Any) -> list[Any]:
     return [value]
 
 
-_ROLES = {Protector: ProtectorRole, Countermeasure: CountermeasureRole, Metric: MetricRole}
-
-
 def role_of(method: Method) -> Any:
-    """The nearest role that its class or a base declares."""
-    known = next(
-        (get_args(roles) for kind, roles in _ROLES.items() if isinstance(method, kind)), ()
-    )
-    for owner, role in _declared(method, "role"):
-        if role is None or role in known:
-            # A variation on the reference is a rival to it.
-            return "defence" if role == "reference" and owner is not type(method) else role
-    return None
+    """A method's role. A variation on the reference is a rival to it, and so a defence."""
+    role = getattr(type(method), "role", None)
+    return "defence" if role == "reference" and "role" not in vars(type(method)) else role
 
 
 def names_declared(method: Method, declaration: str) -> list[str]:
-    """All the names that its class and its bases list under `libraries` or `optimises`."""
-    lists = [
-        names
-        for _, names in _declared(method, declaration)
-        if isinstance(names, tuple | list | set | frozenset)
-    ]
-    return sorted({name for names in lists for name in names if isinstance(name, str)})
+    """All the names that a method's class and its bases list under `libraries` or `optimises`."""
+    lists = [vars(base).get(declaration, ()) for base in type(method).__mro__]
+    if not all(isinstance(names, tuple | list | set | frozenset) for names in lists):
+        raise InputError(f'{type(method).__name__}.{declaration} must list names, as in ("a",)')
+    return sorted({name for names in lists for name in names})
 
 
-def models_encoding(method: Method) -> list[str]:
-    """The models whose autoencoders it says that it uses."""
-    names = method.encoders() if callable(method.encoders) else Method.encoders(method)
-    return [name for name in names if isinstance(name, str)]
-
-
-def promised_encoders(method: Method) -> list[str]:
-    """The models that only `encoders` names. Their autoencoders are fetched for it."""
+def extra_encoders(method: Method) -> list[str]:
+    """The models that a method names only in `encoders`. Their autoencoders are fetched for it."""
     known = [*Method.encoders(method), *(checkpoint.name for checkpoint in method.checkpoints())]
-    return [model for model in models_encoding(method) if model not in known]
+    return [model for model in method.encoders() if model not in known]
 
 
-def is_encoder_only(method: Method) -> bool:
-    """Whether its own package says that it uses no more of its models than their encoders."""
-    owner, is_declared = next(iter(_declared(method, "encoder_only")), (Method, False))
-    return is_declared is True and package_of(owner) == package_of(type(method))
-
-
-def _declared(method: Method, name: str) -> list[tuple[type, Any]]:
-    """Each class that sets a name, nearest first. Pydantic keeps parameters off the class."""
-    return [(base, vars(base)[name]) for base in type(method).__mro__ if name in vars(base)]
+def _is_encoder_only(method: Method) -> bool:
+    """Whether a method's own package says that it uses only its models' encoders."""
+    owner = next((base for base in type(method).__mro__ if "encoder_only" in vars(base)), Method)
+    is_declared = vars(owner).get("encoder_only") is True
+    return is_declared and package_of(owner) == package_of(type(method))
 
 
 def describe_parameters(
@@ -221,23 +219,23 @@ def describe_parameters(
                 into.update({f"{prefix}.{key}": value for key, value in own.items()})
         return parameters, overrides
     for key, value in _fields(method).items():
-        parameters[key] = _published(value, None if key == "model" else spec.folder)
+        parameters[key] = _published(value, None if key == "model" else spec.folder_of(key))
         # A record names the model as its surrogate or victim, unless encoders() names others.
-        is_named = key == "model" and value in (models_encoding(method) or [value])
+        is_named = key == "model" and value in (method.encoders() or [value])
         if not (is_named or _is_default(spec, method, key)):
             overrides[key] = parameters[key]
     return parameters, overrides
 
 
-def recipe(spec: MethodSpec, method: Method) -> dict[str, JsonValue]:
+def _recipe(spec: MethodSpec, method: Method) -> dict[str, JsonValue]:
     """The shortest table that would name this method in a suite file."""
     if isinstance(method, Chain):
-        return {"chain": list(map(recipe, spec.chain, method.links))}
+        return {"chain": list(map(_recipe, spec.chain, method.links))}
     file, _, attribute = spec.name.rpartition(":")
     if spec.instance and spec.name not in registry.names(spec.kind):
         file = str(source_file(type(method)) or "")
     table: dict[str, JsonValue] = {
-        key: _published(value, spec.folder)
+        key: _published(value, spec.folder_of(key))
         for key, value in _fields(method).items()
         if not _is_default(spec, method, key)
     }
@@ -245,40 +243,40 @@ def recipe(spec: MethodSpec, method: Method) -> dict[str, JsonValue]:
     return table | {"name": f"{source}:{attribute}" if source else attribute}
 
 
-def pin(spec: MethodSpec, method: Method, files: dict[str, str]) -> dict[str, Any]:
+def _pinned(spec: MethodSpec, method: Method, files: dict[str, str]) -> dict[str, Any]:
     """A method's parameters, with the digest of each file that they name in place of its path.
 
     The digests are also added to `files`, by published path.
     """
     if isinstance(method, Chain):
         links = enumerate(zip(spec.chain, method.links, strict=True))
-        return {str(position): pin(*link, files) for position, link in links}
+        return {str(position): _pinned(*link, files) for position, link in links}
     # A method that has `external_inputs` knows best which part of a folder it reads.
     reads_folders = type(method).external_inputs is Method.external_inputs
     # A plugin may read more of a model's folder than the checkpoints that it inherited.
-    is_vouched = package_of(type(method)) == "uvcg" or is_encoder_only(method)
-    weights = {checkpoint.name for checkpoint in method.checkpoints()} if is_vouched else set()
+    reads_only_checkpoints = package_of(type(method)) == "uvcg" or _is_encoder_only(method)
+    weights = {each.name for each in method.checkpoints() if reads_only_checkpoints}
 
-    def content(value: Any) -> Any:
+    def content(value: Any, folder: Path) -> Any:
         if isinstance(value, BaseModel | Mapping):
-            return {str(key): content(item) for key, item in dict(value).items()}
+            return {str(key): content(item, folder) for key, item in dict(value).items()}
         if isinstance(value, list | tuple):
-            return list(map(content, value))
+            return [content(item, folder) for item in value]
         if isinstance(value, set | frozenset):
-            return sorted(map(content, value), key=digest)
+            return sorted(content(list(value), folder), key=digest)
         if not isinstance(value, str | Path) or str(value) in weights:
             return value
-        found = list(_named_by(value, spec.folder, reads_folders))
+        found = list(_named_by(value, folder, reads_folders))
         for name, sha256 in found:
             while files.setdefault(name, sha256) != sha256:
                 name = f"other {name}"
         return [(Path(name).name, sha256) for name, sha256 in found] or value
 
-    return {key: content(value) for key, value in _fields(method).items()}
+    return {key: content(value, spec.folder_of(key)) for key, value in _fields(method).items()}
 
 
 def method_label(name: str, settings: dict[str, JsonValue]) -> str:
-    """Such as `uvcg(steps=50)`."""
+    """A method's name with its settings, such as `uvcg(steps=50)`."""
     listed = ",".join(f"{key}={value}" for key, value in settings.items())
     return f"{name}({listed})" if listed else name
 
@@ -303,6 +301,7 @@ def _named_by(value: str | Path, folder: Path, reads_folders: bool) -> Iterator[
 
 
 def _fields(method: Method) -> dict[str, Any]:
+    # dict(method) would include its cached properties.
     return {key: getattr(method, key) for key in type(method).model_fields}
 
 
@@ -316,19 +315,14 @@ def _published(value: Any, folder: Path | None) -> JsonValue:
     return published
 
 
-Chosen = TypeVar("Chosen", bound=Method, covariant=True)
-
-_ALWAYS_USED = ("numpy", "torch")
-
-
 @dataclass(frozen=True, eq=False)
-class ResolvedMethod(Generic[Chosen]):
-    """One method of a suite, with its parameters. It can be sent to a worker."""
+class ResolvedMethod(Generic[AnyMethod]):
+    """A method with its weights fetched and its cache key fixed. It can be sent to a worker."""
 
     spec: MethodSpec
     info: MethodInfo
-    place: str
-    """A digest of its name and parameters, which stays the same when its code changes."""
+    code: str | None
+    """A digest of its code, or None where the loaded code may differ from its files."""
     identity: str
     """A digest of all that decides its output: versions, parameters, files, weights, libraries."""
     preparation: str
@@ -336,7 +330,7 @@ class ResolvedMethod(Generic[Chosen]):
     model: str | None
     """A protector's main surrogate, or an editor's victim."""
     encoders: list[EncoderInfo]
-    """Of those of its models whose autoencoders can be read, the main one first."""
+    """The encoders of those of its models that have a readable one, the main one first."""
     skip_reason: str | None
 
     @classmethod
@@ -351,34 +345,35 @@ class ResolvedMethod(Generic[Chosen]):
         except IncompatibleError as error:
             skip_reason = str(error)
         files: dict[str, str] = {}
-        pinned = pin(spec, method, files)
-        info = _describe(spec, method, files, [model for _, model in models])
+        pinned = _pinned(spec, method, files)
+        code = _code(spec, method)
+        info = _describe(spec, method, code, files, [model for _, model in models])
 
-        named = models_encoding(method) if spec.kind in ("protector", "editor") else []
+        named = method.encoders() if spec.kind in ("protector", "editor") else []
         encoders = {model: describe_encoder(model) for model in named if _has_vae(method, model)}
         fingerprints = {model: encoder.fingerprint for model, encoder in encoders.items()}
         # An encoder-only method is keyed on its encoders, whichever models they came with.
-        stand_ins = fingerprints if is_encoder_only(method) else {}
-        values = _replaced(pinned, stand_ins)
+        by_encoder = fingerprints if _is_encoder_only(method) else {}
+        values = _replaced(pinned, by_encoder)
         common = (
             (info.code, [home_of(type(link)) for link in _links(method)], SEEDING_VERSION),
             (info.libraries, versions_of(_ALWAYS_USED)),
-            [model.revision for name, model in models if name not in stand_ins],
+            [model.revision for name, model in models if name not in by_encoder],
             list(fingerprints.values()),
         )
         ignored = method.edit_only if isinstance(method, Editor) else frozenset()
-        choice = cls(
+        resolved = cls(
             spec=spec,
             info=info,
-            place=digest(info.name, info.parameters),
+            code=code,
             identity=digest(common, values),
             preparation=digest(common, {k: v for k, v in values.items() if k not in ignored}),
             model=next(iter([*encoders, *named]), None),
             encoders=list(encoders.values()),
             skip_reason=skip_reason,
         )
-        vars(choice)["method"] = method
-        return choice
+        vars(resolved)["method"] = method
+        return resolved
 
     @property
     def encoder(self) -> str | None:
@@ -391,10 +386,10 @@ class ResolvedMethod(Generic[Chosen]):
         return digest(self.identity, self.info.model_dump())
 
     @cached_property
-    def method(self) -> Chosen:
+    def method(self) -> AnyMethod:
         """The method itself, which a worker builds anew."""
-        method: Chosen = self.spec.create()
-        if not self.spec.instance and _code(self.spec, method) != self.info.code:
+        method: AnyMethod = self.spec.create()
+        if self.code and not self.spec.instance and _code(self.spec, method) != self.code:
             raise ContractError(f"the code of {self.info.name} changed during the run")
         return method
 
@@ -417,21 +412,28 @@ def describe_encoder(model: str) -> EncoderInfo:
 
 
 def _describe(
-    spec: MethodSpec, method: Method, files: dict[str, str], models: list[ModelInfo]
+    spec: MethodSpec,
+    method: Method,
+    code: str | None,
+    files: dict[str, str],
+    models: list[ModelInfo],
 ) -> MethodInfo:
     parameters, overrides = describe_parameters(spec, method)
     libraries = {name for link in _links(method) for name in names_declared(link, "libraries")}
-    trained = type(method).trained_against(method) if isinstance(method, Protector) else []
+    trained = method.trained_against() if isinstance(method, Protector) else []
+    roles = get_args(_ROLES.get(spec.kind))
+    if (role := role_of(method) if roles else None) not in (None, *roles):
+        raise InputError(f"{spec.label} has the role {role!r}: {suggest(str(role), roles)}")
     info = MethodInfo(
         name=spec.label,
-        recipe=recipe(spec, method),
+        recipe=_recipe(spec, method),
         parameters=parameters,
         overrides=overrides,
         files=files,
         version=declared_version(type(method)),
-        code=_code(spec, method) or unknown_code(),
+        code=code or secrets.token_hex(32),  # Unknown code must never hit the cache.
         libraries=versions_of(libraries),
-        role=role_of(method),
+        role=role,
         optimises=names_declared(method, "optimises"),
         trained_against=[
             describe_encoder(name) if has_autoencoder(name) else EncoderInfo(name=public_name(name))
@@ -447,7 +449,7 @@ def _describe(
 
 
 def _has_vae(method: Method, model: str) -> bool:
-    if model in promised_encoders(method):
+    if model in extra_encoders(method):
         return True
     with suppress(InputError):  # A plugin's `model` may be any word of its own.
         return bool(method.checkpoints()) and has_autoencoder(model)
@@ -461,11 +463,10 @@ def _links(method: Method) -> list[Method]:
 
 
 def _code(spec: MethodSpec, method: Method) -> str | None:
-    """None where nothing can vouch for the code that is loaded."""
-    if spec.instance and was_saved_since_start(type(method)):
-        return None
+    """The `code_digest` of a method, with those of a chain's links."""
+    is_reloaded = not spec.instance and registry.is_file(spec.name)
     links = map(_code, spec.chain, method.links) if isinstance(method, Chain) else ()
-    parts = [code_digest(type(method)), *links]
+    parts = [code_digest(type(method), is_reloaded), *links]
     return digest(parts) if all(parts) else None
 
 

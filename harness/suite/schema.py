@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
@@ -127,7 +127,7 @@ def _default(kind: Kind) -> list[MethodSpec]:
 
 
 class Suite(_Table):
-    """Every key has a default, so that a file may extend another by giving only a few."""
+    """A suite. Every key has a default, so that a file may extend another by giving only a few."""
 
     name: str = Field(default="suite", pattern=r"^\w[\w .+-]*$")
     description: str = ""
@@ -147,12 +147,12 @@ class Suite(_Table):
     only: list[str] | None = Field(default=None, min_length=1)
     target_strategy: Strategy = "same-category"
     caption_model: ModelName = DEFAULT_CAPTIONER
-    second_seed: bool = False
+    second_seed: bool = True
     budget: Budget | None = None
     cell_seconds: PositiveFloat | None = None
     reported: list[ReportedTable] = []
 
-    _written: "Suite | None" = PrivateAttr(default=None)
+    _is_changed: bool = PrivateAttr(default=False)
 
     @field_validator("epsilon", mode="before")
     @classmethod
@@ -167,15 +167,9 @@ class Suite(_Table):
         return [clip for clip in self.clips if self.only is None or clip.label in self.only]
 
     @property
-    def as_written(self) -> "Suite":
-        """The suite before the command line changed it."""
-        return self._written or self
-
-    def changed_from(self, written: "Suite") -> Self:
-        """A copy that remembers what it was before the command line changed it."""
-        changed = self.model_copy()
-        changed._written = written
-        return changed
+    def is_changed(self) -> bool:
+        """Whether `--set` changed the suite and gave no budget, so that its own no longer fits."""
+        return self._is_changed
 
     def frames_of(self, clip: ClipSpec) -> int | None:
         """The most frames taken from a clip. Its own limit comes before the suite's."""

@@ -11,7 +11,8 @@ from uvcg.harness.util.errors import suggest
 
 
 def _anchor(path: Path, info: ValidationInfo) -> Path:
-    folder: Path = (info.context or {}).get("folder", Path())
+    context = info.context or {}
+    folder: Path = context.get("folders", {}).get(info.field_name, context.get("folder", Path()))
     return (folder / path.expanduser()).absolute()
 
 
@@ -21,7 +22,7 @@ def _anchor_model(name: str, info: ValidationInfo) -> str:
 
 
 LocalPath = Annotated[Path, Field(strict=False), AfterValidator(_anchor)]
-"""A path, relative to the suite file that names it."""
+"""A path, relative to the suite file that names it, or to the working directory of a `--set`."""
 
 ModelName = Annotated[str, Field(min_length=1), AfterValidator(_anchor_model)]
 """An alias, a Hugging Face id or a local folder."""

@@ -19,7 +19,7 @@ from uvcg.harness.protect.file import protect_file as protect
 from uvcg.harness.protect.file import protect_files as protect_many
 from uvcg.harness.protect.score import score_files as score
 from uvcg.harness.report.analysis.leaderboard import rows as table
-from uvcg.harness.run.conformance import check_method, check_protector
+from uvcg.harness.run.conformance import check_method
 from uvcg.harness.store.records import Record
 from uvcg.harness.store.results import Results, load_results
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError
@@ -52,7 +52,6 @@ __all__ = [
     "TargetedProtector",
     "Window",
     "check_method",
-    "check_protector",
     "load_encoder",
     "load_results",
     "protect",

@@ -12,7 +12,6 @@ from uvcg.harness.media.write import write_clip
 from uvcg.harness.run.conformance import check_method
 from uvcg.harness.util.errors import ContractError
 from uvcg.harness.util.frames import to_pixels
-from uvcg.harness.util.static import REQUIRED
 
 
 def test_it_keeps_the_contract_of_its_kind(small_method):
@@ -36,20 +35,6 @@ def test_imported_frames_keep_the_protectors_contract(tmp_path):
             return super().protect(window, state)
 
     assert "repeatability" in check_method(Exporting(path=tmp_path))
-
-
-def test_its_source_reads_as_its_class_does(registered):
-    if not registry.is_built_in(*registered):
-        pytest.skip("a plugin is imported to be listed")
-    read = {
-        key: (attribute.value, attribute.description.split())
-        for key, attribute in registry.attributes(*registered).items()
-        if attribute.is_parameter
-    }
-    assert read == {
-        key: (REQUIRED if field.is_required() else field.default, (field.description or "").split())
-        for key, field in registry.find(*registered).model_fields.items()
-    }
 
 
 class Shorten(Countermeasure):

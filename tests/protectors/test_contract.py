@@ -14,7 +14,7 @@ from support.protect import run_protector
 from uvcg.harness import registry
 from uvcg.harness.contracts import Protector, Window
 from uvcg.harness.media.write import write_clip
-from uvcg.harness.run.conformance import check_protector
+from uvcg.harness.run.conformance import check_method
 from uvcg.harness.run.protection import check_budget
 from uvcg.harness.util.errors import ContractError
 from uvcg.harness.util.frames import to_frames, to_pixels
@@ -56,7 +56,7 @@ def test_the_smallest_budget_is_used_in_the_planned_evaluations(name, tiny_vae, 
 )
 def test_the_contract_catches(fault, complaint):
     with pytest.raises(ContractError, match=complaint):
-        check_protector(Faulty(fault=fault))
+        check_method(Faulty(fault=fault))
 
 
 def test_the_contract_catches_hidden_state_behind_a_long_window():
@@ -69,7 +69,7 @@ def test_the_contract_catches_hidden_state_behind_a_long_window():
             return window.project(window.frames + self._calls / 255), state
 
     with pytest.raises(ContractError, match="passes between windows"):
-        check_protector(Forgetful())
+        check_method(Forgetful())
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)

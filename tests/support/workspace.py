@@ -15,7 +15,9 @@ UVCG = str(Path(sys.executable).with_name("uvcg"))
 SUITE = """
 name = "mine"
 protectors = ["noise", "plugins.py:Drift"]
+countermeasures = ["none"]
 editors = ["plugins.py:Invert"]
+second_seed = false
 metrics = ["psnr", "ssim"]
 
 [[clips]]

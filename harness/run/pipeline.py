@@ -81,6 +81,8 @@ class Columns:
         has_target = self.cell.protection.footage.info.target is not None
         if missing_needs(metric.method, count, has_target, self._prompt is not None):
             return None
+        if min(height, width) < metric.method.min_side:  # The countermeasure shrank the frames.
+            return None
         target = None
         if "target" in needs:
             target = self._target if is_whole else self._reframed_target

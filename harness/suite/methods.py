@@ -121,7 +121,7 @@ class MethodSpec:
     @property
     def count(self) -> int:
         """How many specs `expand` gives."""
-        sweeps = [len(swept(value)) for value in self.parameters.values()]
+        sweeps = [len(swept(*item)) for item in self.parameters.items()]
         return math.prod([*sweeps, *(link.count for link in self.chain)])
 
     def definition(self) -> type[Method]:
@@ -146,7 +146,7 @@ class MethodSpec:
     def expand(self) -> Iterator[Self]:
         """One spec for each combination of the values swept."""
         for chain in product(*(link.expand() for link in self.chain)):
-            for values in product(*(swept(value) for value in self.parameters.values())):
+            for values in product(*(swept(*item) for item in self.parameters.items())):
                 parameters = dict(zip(self.parameters, values, strict=True))
                 yield replace(self, parameters=parameters, chain=chain)
 
@@ -166,13 +166,13 @@ class MethodSpec:
         )
 
 
-def swept(value: Any) -> list[Any]:
+def swept(key: str, value: Any) -> list[Any]:
     """The values of `{ sweep = [...] }`. Anything else, a plain list too, is a single value."""
     match value:
         case {"sweep": [_, *_] as values, **rest} if not rest:
             return list(values)
         case {"sweep": _}:
-            raise InputError(f"{value!r} is not a sweep: write {{ sweep = [4, 8, 15] }}")
+            raise InputError(f"{key} = {value!r} is not a sweep: write {{ sweep = [4, 8, 15] }}")
     return [value]
 
 

@@ -159,7 +159,7 @@ class Suite(_Table):
     def _sweep_epsilon(cls, value: Any) -> list[int]:
         if isinstance(value, list):
             raise ValueError(f"to try several, write {{ sweep = {value} }}")
-        return [check_epsilon(epsilon) for epsilon in swept(value)]
+        return [check_epsilon(epsilon) for epsilon in swept("epsilon", value)]
 
     @property
     def chosen_clips(self) -> list[ClipSpec]:

@@ -1,35 +1,40 @@
+"""A suite's limits on time and memory."""
+
 import pytest
 
 from uvcg.harness.suite.cells import plan_cells
-from uvcg.harness.suite.load import load_suite
-from uvcg.harness.util.terms import PAPER_MEMORY_BYTES, PAPER_SECONDS
 
-
-def test_the_suite_is_the_papers_workload(tiny_vae):
-    (cell,) = plan_cells(load_suite("budget", settings={"uvcg.model": tiny_vae}))
-    clip, job = cell.protection.footage.info, cell.protection
-    assert (clip.frames, clip.height, clip.width, job.protector.method.steps) == (40, 512, 512, 200)
-    assert (job.budget.seconds, job.budget.memory_bytes) == (PAPER_SECONDS, PAPER_MEMORY_BYTES)
+ONE_PROTECTION = 'only=["one"]', 'protectors=["plugins.py:Drift"]', "editors=[]"
 
 
 def test_a_cpu_judges_memory_and_only_projects_time(workspace, tiny_vae, monkeypatch):
     monkeypatch.setenv("UVCG_DEVICE", "cpu")
     settings = ['protectors=["uvcg"]', f"uvcg.model={tiny_vae}", 'only=["one"]']
-    assert workspace.run(*settings, "budget={seconds=1e-6, memory_bytes=100_000_000_000}") == 0
+    assert workspace.run(*settings, "budget={seconds=1e-6, memory_bytes=1_000_000}") == 1
     (record,) = workspace.records()
-    assert (record.verdict.within_time, record.verdict.within_memory) == (None, True)
+    assert (record.verdict.within_time, record.verdict.within_memory) == (None, False)
     assert record.cost.gradient_evaluations == 3
     assert record.verdict.projected_seconds == record.cost.step_seconds * 4 * 200
-
-    assert workspace.run(*settings, "budget={seconds=1e6, memory_bytes=1_000_000}") == 1
-    assert "over 0.001 GB" in workspace.stderr
 
 
 @pytest.mark.parametrize(("seconds", "status"), [(1e-6, 1), (1e6, 0)])
 def test_the_whole_workload_is_judged_on_time(workspace, monkeypatch, seconds, status):
+    # Plan as on a GPU.
     monkeypatch.setattr("uvcg.harness.api.plan_cells", lambda suite, *_: plan_cells(suite))
-    assert workspace.run(f"budget={{seconds={seconds}, memory_bytes=100_000_000_000}}") == status
-    assert {record.verdict.within_time for record in workspace.records()} == {not status}
+    budget = f"budget={{seconds={seconds}, memory_bytes=100_000_000_000}}"
+    assert workspace.run(*ONE_PROTECTION, budget) == status
+    (record,) = workspace.records()
+    assert (record.verdict.within_time, record.verdict.within_memory) == (not status, True)
+
+
+def test_a_budget_binds_the_suite_as_written_and_gives_no_verdict_under_set(workspace):
+    lines = ['extends = "suite.toml"', *ONE_PROTECTION, "budget = {seconds=1, memory_bytes=1}"]
+    (workspace.path / "tight.toml").write_text("\n".join(lines))
+    assert workspace.uvcg("run", "tight.toml", "--out", "out") == 1
+    assert workspace.uvcg("run", "tight.toml", "--out", "out", "--set", "size=16") == 0
+    assert "no verdict" in workspace.stderr
+    (verdict,) = (record.verdict for record in workspace.records())
+    assert {verdict.within_time, verdict.within_memory, verdict.projected_seconds} == {None}
 
 
 @pytest.mark.gpu

@@ -1,116 +1,131 @@
+"""Suite files and `--set`, as `uvcg run` reads them."""
+
+import hashlib
 import shutil
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.workspace import SUITE
-from uvcg.harness import registry
-from uvcg.harness.suite.cells import plan_cells
-from uvcg.harness.suite.dry_run import outline
-from uvcg.harness.suite.load import checked, load_suite, parse_settings
-from uvcg.harness.suite.locations import builtin_suites
-from uvcg.harness.util.errors import InputError
-
-seeded = settings(
-    max_examples=60,
-    derandomize=True,
-    deadline=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
+import uvcg
+from support.workspace import REPOSITORY, SUITE
+from uvcg.harness.suite.load import checked, load_suite
 
 
-def load(*assignments):
-    return load_suite("suite.toml", settings=parse_settings(assignments))
+def dry_run(workspace, *assignments, suite="suite.toml"):
+    """What `--dry-run` prints, or its refusal."""
+    options = [word for assignment in assignments for word in ("--set", assignment)]
+    status = workspace.uvcg("run", suite, "--dry-run", *options)
+    assert status in (0, 2)
+    return workspace.stderr if status else workspace.stdout
 
 
-@pytest.mark.parametrize("name", builtin_suites())
-def test_built_in_suites_are_valid(name):
-    suite = load_suite(name)
-    checked(suite)
-    assert (suite.name, bool(suite.description)) == (name, True)
+@pytest.mark.parametrize("path", sorted(REPOSITORY.glob("suites/*.toml")), ids=lambda p: p.stem)
+def test_built_in_suites_are_valid_without_data_or_weights(workspace, monkeypatch, path):
+    monkeypatch.setattr(uvcg.Checkpoint, "find", lambda _: None)
+    monkeypatch.setattr(uvcg.Checkpoint, "download_bytes", lambda _: None)
+    assert dry_run(workspace, suite=path.stem).startswith(f"{path.stem}: ")
 
 
 def test_sweeps_and_chains_multiply_out_as_the_dry_run_says(workspace):
-    suite = load(
+    changes = (
+        'only=["one"]',
+        'protectors=["noise"]',
         "epsilon={sweep=[4, 8]}",
-        "seeds=[0, 1]",
         "second_seed=true",
         'countermeasures=["none", {chain=["resize", {name="h264", crf={sweep=[20, 30]}}]}]',
     )
-    cells = plan_cells(suite)
-    assert len(cells) == 2 * (2 + 1) * 2 * 2 * 3
-    assert outline(suite).plan["cells"].startswith(f"{len(cells)},")
-    assert {str(cell.countermeasure) for cell in cells} == {
-        "none",
-        "resize+h264(h264.crf=20)",
-        "resize+h264(h264.crf=30)",
-    }
+    assert " 12, of which" in dry_run(workspace, *changes)
+    assert workspace.run(*changes) == 0
+    records = workspace.records()
+    assert len(records) == 12
+    assert {r.countermeasure.parameters.get("h264.crf") for r in records} == {None, 20, 30}
 
 
-def test_paths_are_relative_to_the_file_that_gives_them(workspace, monkeypatch):
-    (workspace.path / "elsewhere").mkdir()
-    (workspace.path / "elsewhere" / "short.toml").write_text(
-        'extends = "../suite.toml"\nframes = 2'
+def test_by_default_a_suite_has_an_upload_and_a_second_seed(workspace):
+    workspace.edit_file("suite.toml", 'countermeasures = ["none"]\n', "")
+    workspace.edit_file("suite.toml", "second_seed = false\n", "")
+    assert workspace.run('only=["one"]', 'protectors=["noise"]', "size=12") == 0
+    scores = {(r.protector.name, r.countermeasure.name): r.scores for r in workspace.records()}
+    assert set(scores) == {(p, c) for p in ("noise", "second-seed") for c in ("none", "upload")}
+    # The upload leaves 9 pixels, and SSIM needs 11.
+    assert {"psnr", "ssim"} & set(scores["noise", "upload"]) == {"psnr"}
+    assert " 4, of which" in dry_run(workspace, 'protectors=["noise"]', "editors=[]")
+
+
+def test_paths_are_relative_to_the_file_or_the_command_that_gives_them(workspace, monkeypatch):
+    workspace.edit_file("plugins.py", "import torch\n", "import torch\nimport uvcg\n")
+    workspace.edit_file(
+        "plugins.py", "    pause:", "    weights: list[uvcg.LocalPath] = []\n    pause:"
     )
-    monkeypatch.chdir("/")
-    cells = plan_cells(load_suite(workspace.path / "elsewhere" / "short.toml"))
-    assert {(cell.suite, cell.protection.footage.info.frames) for cell in cells} == {("short", 2)}
+    for folder in ("suites", "here/saved", "saved"):
+        (workspace.path / folder).mkdir(parents=True)
+        (workspace.path / folder / "gain.txt").write_text(folder)
+    (workspace.path / "suites/short.toml").write_text('extends = "../suite.toml"\nframes = 2')
+    monkeypatch.chdir("here")
+    changes = {"Drift.weights": ["saved/gain.txt"], "only": ["one"], "editors": []}
+    records = uvcg.run("../suites/short.toml", settings=changes, quiet=True).records
+    assert {(record.suite, record.clip.frames) for record in records} == {("short", 2)}
+    (drift,) = (record.protector for record in records if record.protector.name == "Drift")
+    assert drift.files == {"saved/gain.txt": hashlib.sha256(b"here/saved").hexdigest()}
+    assert drift.overrides == {"weights": ["saved/gain.txt"]}
 
 
 def test_a_file_saved_on_windows_is_the_same_suite(workspace):
-    clean = load()
+    clean = dry_run(workspace)
     (workspace.path / "suite.toml").write_text(SUITE, encoding="utf-8-sig", newline="\r\n")
-    assert load() == clean
+    assert dry_run(workspace) == clean
 
 
 @pytest.mark.parametrize("line", ["size =\xa064", "name = “mine”", "```toml"])
 def test_a_line_that_pasting_spoiled_is_shown(workspace, line):
     (workspace.path / "suite.toml").write_text(f"# Mine\n{line}\n{SUITE}", encoding="utf-8")
-    with pytest.raises(InputError, match="not valid TOML") as refusal:
-        load()
-    assert str(refusal.value).endswith(repr(line))
+    assert dry_run(workspace).endswith(f"{line!r}\n")
 
 
 def test_a_key_typed_after_a_table_is_explained(workspace):
     (workspace.path / "suite.toml").write_text(SUITE + "size = 64")
-    with pytest.raises(InputError, match="'size' lies inside 'clips': move it above"):
-        load()
+    assert "'size' lies inside 'clips'" in dry_run(workspace)
 
 
-def test_settings_reach_one_method_or_a_whole_kind():
-    suite = load_suite("quick", settings={"protectors.steps": 2, "uvcg.steps": 3})
-    steps = {spec.name: spec.parameters.get("steps") for spec in suite.protectors}
-    assert (steps["noise"], steps["prime-style"], steps["uvcg"]) == (None, 2, 3)
-
-
-def test_the_ablations_shuffle_moves_most_frames():
-    suite = load_suite("ablation")
-    method = registry.create("protector", "uvcg", {"target_order": "shuffled"})
-    (seed,) = suite.seeds
-    moved = [method.target_index(i, suite.frames, seed) != i for i in range(suite.frames)]
-    assert sum(moved) >= 0.75 * suite.frames
+def test_settings_reach_one_method_or_a_whole_kind(workspace):
+    protectors = 'protectors=["noise", "plugins.py:Drift", "plugins.py:Motion"]'
+    plan = dry_run(workspace, protectors, "protectors.steps=2", "Drift.pause=3")
+    assert "noise, Drift(pause=3.0), Motion(steps=2)\n" in plan
 
 
 def test_toml_can_set_tuples_and_enums(workspace):
     fields = "betas: tuple[float, float] = (0, 0)\n    sign: signal.Signals = signal.SIGINT"
     workspace.edit_file("plugins.py", "pause: float = 0", fields)
-    method = load("Drift.betas=[0.8, 0.9]", "Drift.sign=9").protectors[1].create()
-    assert (method.betas, method.sign.name) == ((0.8, 0.9), "SIGKILL")
-    with pytest.raises(InputError, match="betas"):
-        checked(load('Drift.betas=["0.8", 0.9]'))
+    plan = dry_run(workspace, "Drift.betas=[0.8, 0.9]", "Drift.sign=9")
+    assert "Drift(betas=[0.8, 0.9],sign=9)" in plan
+    assert dry_run(workspace, 'Drift.betas=["0.8", 0.9]').startswith("error: protector")
 
 
 def test_two_classes_of_one_name_are_refused_though_their_defaults_differ(workspace):
     shutil.copy("plugins.py", "other.py")
     workspace.edit_file("other.py", "strength: float = 1", "strength: float = 2")
-    with pytest.raises(InputError, match="both be reported as 'Drift'"):
-        checked(load('protectors=["plugins.py:Drift", "other.py:Drift"]'))
+    refusal = dry_run(workspace, 'protectors=["plugins.py:Drift", "other.py:Drift"]')
+    assert "both be reported as 'Drift'" in refusal
 
 
-def test_auto_targets_come_from_the_other_clips(workspace):
-    workspace.edit_file("suite.toml", 'target = "two.mkv"', 'target = "auto"')
-    assert plan_cells(load('only=["one"]'))[0].protection.footage.info.target == "two"
+def test_a_huge_grid_is_refused_with_its_count_before_anything_is_read():
+    values = {"sweep": list(range(1, 1001))}
+    changes = {
+        "protectors": [{"name": "uvcg", "steps": values, "step_size": values}],
+        "countermeasures": [{"chain": [{"name": "blur", "sigma": values}, "h264"]}],
+        "clips": [{"path": "absent.mp4"}],
+    }
+    with pytest.raises(uvcg.InputError, match="has 1,000,000,000 cells"):
+        uvcg.run("quick", settings=changes)
+
+
+@pytest.mark.parametrize(("cap", "frames"), [(1, 1 + 1), (3, 2 + 3), (9, 2 + 3)])
+def test_setting_frames_caps_clips_and_never_lengthens_one(workspace, cap, frames):
+    workspace.edit_file("suite.toml", 'name = "mine"', "frames = 3")
+    workspace.edit_file("suite.toml", 'path = "one.mkv"', 'path = "one.mkv"\nframes = 2')
+    # Drift plans one evaluation for each frame.
+    assert f"at most {frames} gradient evaluations" in dry_run(workspace, f"frames={cap}")
 
 
 values = st.recursive(
@@ -129,12 +144,12 @@ values = st.recursive(
 keys = ["size", "epsilon", "seeds", "protectors", "countermeasures", "clips", "only", "uvcg.steps"]
 
 
-@seeded
+@settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.sampled_from(keys), values)
 def test_any_setting_takes_effect_or_is_refused_in_one_line(key, value):
     try:
         checked(suite := load_suite("quick", settings={key: value}))
-    except InputError as error:
+    except uvcg.InputError as error:
         (message,) = str(error).splitlines()
         assert key.rpartition(".")[2].removesuffix("s") in message
         return

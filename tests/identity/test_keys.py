@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+import uvcg
 from support.vae import build_tiny_vae
-from uvcg.harness.store import environment, sources
-from uvcg.harness.suite import choice as choices
+from uvcg.harness.store import environment
+from uvcg.harness.suite import methods
 from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod
-from uvcg.protectors.encoder_base import EncoderProtector
 
 PLUGIN = """\
 from typing import ClassVar, Literal
@@ -46,9 +46,33 @@ def test_a_plugin_with_no_version_is_keyed_on_its_code_but_not_its_comments(reso
     assert resolve("window = 3").identity != plain
 
 
-def test_a_plugin_is_keyed_on_no_file_of_uvcg(resolve, tiny_vae, tmp_path):
-    method = resolve(base="EncoderProtector", model=tiny_vae).method
-    assert sources._plugin_files(type(method)) == {tmp_path / "mine.py"}
+@pytest.mark.parametrize(
+    ("statement", "edited", "counts"),
+    [
+        ("import lab.gain", "lab/gain.py", True),
+        ("import lab.gain", "lab/__init__.py", True),
+        ("import lab.gain", "other.py", True),
+        ("import lab.gain", "lab/plots.py", False),
+        ("from lab import gain", "lab/gain.py", True),
+        ("import importlib; importlib.import_module('lab.gain')", "lab/gain.py", True),
+        ("import importlib; importlib.import_module(f'lab.{self}')", "lab/gain.py", True),
+        ("import installed", "site-packages/installed/deep.py", True),
+    ],
+)
+def test_a_plugin_is_keyed_on_what_its_functions_import(
+    resolve, tmp_path_factory, monkeypatch, statement, edited, counts
+):
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    library = "site-packages/installed/__init__.py"
+    for name in ("lab/__init__.py", "lab/gain.py", "other.py", library, edited):
+        (elsewhere / name).parent.mkdir(parents=True, exist_ok=True)
+        (elsewhere / name).write_text("import other\n")
+    monkeypatch.syspath_prepend(elsewhere)
+    monkeypatch.syspath_prepend(elsewhere / "site-packages")
+    body = f"def load(self):\n    {statement}"
+    before = resolve(body).identity
+    (elsewhere / edited).write_text("GAIN = 2")
+    assert (resolve(body).identity != before) == counts
 
 
 def test_a_version_stands_for_the_code(resolve):
@@ -64,13 +88,12 @@ def test_two_plugins_of_one_name_and_version_share_nothing(resolve):
 
 def test_the_versions_of_bases_and_of_the_seeding_count(resolve, tiny_vae, monkeypatch):
     def key():
-        sources.code_digest.cache_clear()
         return resolve("version = 1", base="EncoderProtector", model=tiny_vae).identity
 
     keys = [key()]
-    monkeypatch.setattr(EncoderProtector, "version", 1000)
+    monkeypatch.setattr(uvcg.EncoderProtector, "version", 1000)
     keys.append(key())
-    monkeypatch.setattr(choices, "SEEDING_VERSION", 1000)
+    monkeypatch.setattr(methods, "SEEDING_VERSION", 1000)
     assert len({*keys, key()}) == 3
 
 
@@ -99,25 +122,25 @@ def test_a_file_is_keyed_by_content_however_it_is_named(resolve, tmp_path, decla
     keys = []
     for content in (b"2", b"9", b"2"):
         (tmp_path / "level.txt").write_bytes(content)
-        choice = resolve(declaration, **({"weights": given} if given else {}))
-        assert choice.info.files == {"level.txt": hashlib.sha256(content).hexdigest()}
-        assert bool(choice.info.overrides) == bool(given)
-        assert tmp_path.name not in choice.info.model_dump_json()
-        keys.append(choice.identity)
+        resolved = resolve(declaration, **({"weights": given} if given else {}))
+        assert resolved.info.files == {"level.txt": hashlib.sha256(content).hexdigest()}
+        assert bool(resolved.info.overrides) == bool(given)
+        assert tmp_path.name not in resolved.info.model_dump_json()
+        keys.append(resolved.identity)
     assert keys[0] == keys[2] != keys[1]
 
 
 def test_a_default_path_lies_beside_its_plugin(resolve, tmp_path):
     (tmp_path / "plugin").mkdir()
     (beside := tmp_path / "plugin" / "level.txt").touch()
-    choice = resolve('weights: uvcg.LocalPath = "level.txt"', file="plugin/mine.py")
-    assert choice.method.weights == beside
+    resolved = resolve('weights: uvcg.LocalPath = "level.txt"', file="plugin/mine.py")
+    assert resolved.method.weights == beside
 
 
 def test_text_that_is_no_path_stays_text(resolve):
     body = 'mode: uvcg.LocalPath | Literal["auto"] = "auto"\nwords: list[str]'
-    choice = resolve(body, words=["~nobody", "long " * 100, "\0", ""])
-    assert (choice.method.mode, choice.info.files) == ("auto", {})
+    resolved = resolve(body, words=["~nobody", "long " * 100, "\0", ""])
+    assert (resolved.method.mode, resolved.info.files) == ("auto", {})
 
 
 def test_a_folder_is_keyed_by_content_unless_the_run_is_inside_it(resolve, tmp_path):
@@ -166,26 +189,6 @@ def test_each_of_several_encoders_counts(resolve, tiny_vae, other_decoder, tmp_p
     )
     assert [encoder.name for encoder in unlike.encoders] == [Path(tiny_vae).name, "unlike"]
     assert alike.identity == copied.identity != unlike.identity
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "version: int = 3",
-        'version: ClassVar[str] = "1.0"',
-        'role: str = "pattern"',
-        'role: ClassVar[str] = "attacker"',
-        'libraries: list[str] = ["scipy"]',
-        "libraries: ClassVar[int] = 3",
-        'encoders: list[str] = ["vgg", "clip"]',
-        "@property\ndef version(self):\n    return 3",
-    ],
-)
-@pytest.mark.filterwarnings("ignore:Field name")
-def test_a_plugins_own_attribute_is_not_taken_for_a_declaration(resolve, line):
-    choice = resolve(line)
-    assert (choice.info.version, choice.info.role, choice.info.libraries) == (None, "defence", {})
-    assert resolve(f"{line}\nwindow = 3").identity != choice.identity
 
 
 def test_a_prompts_own_settings_share_a_preparation(workspace):

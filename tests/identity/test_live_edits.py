@@ -22,7 +22,7 @@ def imported(workspace, monkeypatch):
     """Imports a module of the user's folder, as they would."""
     monkeypatch.syspath_prepend(workspace.path)
     yield importlib.import_module
-    for name in "plugins", "my_gain":
+    for name in "plugins", "my_gain", "my_gain.values":
         sys.modules.pop(name, None)
 
 
@@ -45,15 +45,17 @@ def test_an_edit_that_is_patched_into_the_class_is_run(workspace, imported):
     assert visibility(method) > before + 10
 
 
-@pytest.mark.parametrize("is_imported_first", [False, True])
-def test_an_edited_helper_is_imported_again(workspace, imported, is_imported_first):
+@pytest.mark.parametrize("folder", [".", "editable"])
+def test_an_edited_helper_is_imported_again(workspace, imported, monkeypatch, folder):
     workspace.edit_file("plugins.py", "self.strength * walk", "my_gain.GAIN * walk")
     workspace.edit_file("plugins.py", "walk = state", "import my_gain; walk = state")
-    (workspace.path / "my_gain.py").write_text("GAIN = 1")
-    if is_imported_first:
-        imported("my_gain")
+    (package := workspace.path / folder / "my_gain").mkdir(parents=True)
+    (package / "__init__.py").write_text("from .values import GAIN")
+    (package / "values.py").write_text("GAIN = 1")
+    monkeypatch.syspath_prepend(package.parent)
+    imported("my_gain")
     before = visibility("plugins.py:Drift")
-    (workspace.path / "my_gain.py").write_text("GAIN = 0.1")
+    (package / "values.py").write_text("GAIN = 0.1")
     assert visibility("plugins.py:Drift") > before + 10
 
 

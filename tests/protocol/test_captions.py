@@ -6,7 +6,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from support.clips import pan
-from uvcg.harness.suite import footage as captions
+from uvcg.harness.suite import footage
 from uvcg.harness.suite.footage import caption
 from uvcg.harness.util.errors import InputError
 
@@ -65,14 +65,14 @@ def test_a_gpu_that_is_too_small_gets_a_remedy(blip, monkeypatch):
     def exhaust(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(captions, "_load_captioner", exhaust)
+    monkeypatch.setattr(footage, "_load_captioner", exhaust)
     with pytest.raises(InputError, match="does not fit on the GPU"):
         caption(str(blip[0]), pan())
 
 
 def test_a_caption_is_made_once_for_each_clip(blip, monkeypatch):
     answers = iter(["first", "second"])
-    monkeypatch.setattr(captions, "_describe", lambda *_: next(answers))
+    monkeypatch.setattr(footage, "_describe", lambda *_: next(answers))
     stills = ("astronaut", "coffee", "astronaut")
     assert [caption(str(blip[0]), pan(still)) for still in stills] == ["first", "second", "first"]
 

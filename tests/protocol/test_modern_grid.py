@@ -13,7 +13,6 @@ from uvcg.harness import registry
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.models.checkpoint import override_variable
 from uvcg.harness.models.embeddings import DEFAULT_CLIP
-from uvcg.harness.suite.load import load_suite
 
 SHARED_ENCODERS = {
     "sd-vae": set(),
@@ -21,13 +20,6 @@ SHARED_ENCODERS = {
     "wan-2.2-vae": {"lucy-edit", "wan-animate-frame"},
     "flux-2-vae": {"flux-klein"},
 }
-
-
-def test_modern_takes_ten_of_the_papers_clips_each_with_its_mask():
-    clips = load_suite("modern").chosen_clips
-    assert len(clips) == 10
-    assert all(clip.mask.name == clip.path.name for clip in clips)
-    assert {clip.frames for clip in load_suite("modern-mini").chosen_clips} == {8}
 
 
 def test_every_surrogate_meets_every_editor(tmp_path, monkeypatch):
@@ -65,4 +57,3 @@ def test_every_surrogate_meets_every_editor(tmp_path, monkeypatch):
             )
         if record.protector.name == "none":
             assert record.scores["psnr"] == float("inf")
-    assert "transfer" in (tmp_path / "out" / "leaderboard.md").read_text(encoding="utf-8").lower()

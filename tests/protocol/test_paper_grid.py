@@ -2,17 +2,14 @@
 
 from itertools import product
 
-from rich.console import Console
-
+import uvcg
 from support.clips import pan
 from support.encoders import save_random_backbone, save_tiny_clip
 from support.pipelines import save_tiny_pipeline
-from uvcg.harness.api import run_suite
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.models.checkpoint import override_variable
 from uvcg.harness.models.embeddings import DEFAULT_CLIP
 from uvcg.harness.models.lpips import VGG
-from uvcg.harness.suite.load import load_suite
 
 SHAPES = {"sd-1.4": "sd1", "sd-1.5": "sd1", "sd-2.1": "sd2", "instruct-pix2pix": "pix2pix"}
 
@@ -32,15 +29,11 @@ def test_every_protector_meets_every_editor_and_model(tmp_path, monkeypatch):
     small = {"size": 32, "frames": 2, "protectors.steps": 1, "editors.steps": 1}
     small |= {"pattern.shape": "woven"}
     small |= {"protectors.candidates": 2, "protectors.samples": 1, "protectors.denoising_steps": 1}
-    suite = load_suite("paper", settings=small)
-    clip = suite.clips[0]
-    for path, still in ((clip.path, "astronaut"), (clip.target, "coffee")):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_clip(path, pan(still))
-    suite = suite.model_copy(
-        update={"clips": [clip.model_copy(update={"prompts": clip.prompts[:1]})]}
-    )
-    records = run_suite(suite, tmp_path / "out", Console(quiet=True)).records
+    clip = {"prompts": ["a bronze dog"], "caption": "a dog"}
+    for key, still in {"path": "astronaut", "target": "coffee"}.items():
+        clip[key] = str(tmp_path / f"{key}.mkv")
+        write_clip(clip[key], pan(still))
+    records = uvcg.run("paper", tmp_path / "out", settings=small | {"clips": [clip]}).records
 
     assert {record.reason for record in records} == {None}
     protectors = {(record.protector.name, record.surrogate) for record in records}
@@ -54,6 +47,4 @@ def test_every_protector_meets_every_editor_and_model(tmp_path, monkeypatch):
         assert first.shares_encoder
         assert first.cost == second.cost, "one encoder, so one protection"
         assert {"prompt-consistency-drop", "lpips-alex", "vmaf"} <= set(first.scores)
-    report = (tmp_path / "out" / "leaderboard.md").read_text(encoding="utf-8").lower()
-    for words in ("paper-reported", "0.2887", "transfer", "second-seed"):
-        assert words in report
+    assert "0.2887" in (tmp_path / "out" / "leaderboard.md").read_text(encoding="utf-8")

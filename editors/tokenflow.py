@@ -78,11 +78,8 @@ class TokenFlow(DiffusionEditor):
         return Inversion(caption, clean, schedule.noise_in(kept[grid[-1]], clean, grid[-1]), kept)
 
     def denoise(self, analysis: Inversion, prompt: Prompt, seed: int) -> Tensor:
-        denoiser, schedule, generator = (
-            self.denoiser,
-            self.denoiser.schedule,
-            seeded_generator(seed),
-        )
+        denoiser, schedule = self.denoiser, self.denoiser.schedule
+        generator = seeded_generator(seed)
         texts = analysis.caption, self.negative_prompt, prompt.text
         contexts = torch.cat([denoiser.embed(text) for text in texts])
         pnp = self.mode == "pnp"

@@ -6,9 +6,8 @@ import psutil
 import pytest
 import torch
 
+from uvcg import ContractError, InputError, Prompt
 from uvcg.harness.registry import create
-from uvcg.harness.util.errors import ContractError, InputError
-from uvcg.harness.util.terms import Prompt
 
 HEADER = """import json, pathlib, shutil, subprocess, sys, time
 source, output = map(pathlib.Path, sys.argv[1:3])

@@ -10,14 +10,13 @@ from safetensors.torch import load_file, save_file
 
 from support.clips import pan
 from support.pipelines import assert_far
+from uvcg import ContractError, IncompatibleError, InputError, Prompt
 from uvcg.editors.diffusion import diffusion_base
 from uvcg.editors.diffusion.diffusion_base import DiffusionEditor
 from uvcg.harness.models.denoiser import Denoiser
 from uvcg.harness.models.pipeline import pipeline_checkpoint
 from uvcg.harness.registry import create, find, names
-from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError
 from uvcg.harness.util.frames import to_frames, to_pixels
-from uvcg.harness.util.terms import Prompt
 
 QUICK = {
     "sdedit": {"strength": 1.0},

@@ -2,13 +2,12 @@ import pytest
 import torch
 
 from support.pipelines import assert_far, assert_near, stock_pipeline
+from uvcg import InputError, Prompt
 from uvcg.editors.diffusion.alignment import Tokens, refine, replace
 from uvcg.editors.diffusion.fusion import Fusion
 from uvcg.editors.fatezero import FateZero
 from uvcg.harness.models.denoiser import Denoiser
 from uvcg.harness.registry import create
-from uvcg.harness.util.errors import InputError
-from uvcg.harness.util.terms import Prompt
 
 DOG = Prompt(text="a dog")
 

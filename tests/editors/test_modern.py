@@ -12,10 +12,9 @@ from safetensors.torch import load_file, save_file
 
 from support.clips import pan
 from support.modern import EDITORS, save_tiny_transformer_pipeline
+from uvcg import IncompatibleError, InputError, Prompt
 from uvcg.harness.registry import create
-from uvcg.harness.util.errors import IncompatibleError, InputError
 from uvcg.harness.util.frames import to_frames
-from uvcg.harness.util.terms import Prompt
 
 PROMPT = Prompt(text="a bronze dog", instruction="make it bronze")
 each_editor = pytest.mark.parametrize("name", EDITORS)

@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from support.pipelines import assert_far, assert_near, stock_pipeline
+from uvcg import Prompt
 from uvcg.editors.diffusion.attention import transformer_blocks
 from uvcg.editors.text2video_zero import Text2VideoZero
 from uvcg.harness.models.autoencoder import seeded_generator
-from uvcg.harness.util.terms import Prompt
 
 ORDER = "make it a dog"
 

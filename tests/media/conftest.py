@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from support.clips import pan
-from uvcg.harness.util.errors import InputError
+from uvcg import InputError
 
 BT709 = "scale=out_color_matrix=bt709:out_range=tv,format=yuv420p,setparams=colorspace=bt709"
 

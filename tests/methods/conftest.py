@@ -56,8 +56,16 @@ def saved(tmp_path_factory):
     return cache(lambda save, *more: save(tmp_path_factory.mktemp("tiny") / "model", *more))
 
 
+@pytest.fixture(scope="module")
+def _stand_ins_apart():
+    """Stand-ins stay loaded under the real models' names, so no other module may share them."""
+    release_models()
+    yield
+    release_models()
+
+
 @pytest.fixture
-def small_method(registered, saved, tiny_vae, tmp_path, monkeypatch):
+def small_method(_stand_ins_apart, registered, saved, tiny_vae, tmp_path, monkeypatch):
     """The method, with random stand-ins for its weights, in float32 on the CPU."""
     kind, name = registered
     monkeypatch.setenv("UVCG_DEVICE", "cpu")
@@ -75,6 +83,4 @@ def small_method(registered, saved, tiny_vae, tmp_path, monkeypatch):
             monkeypatch.setenv(override_variable(checkpoint.name), saved(save))
         elif not Path(checkpoint.source).exists() and checkpoint.find() is None:
             pytest.skip(f"{checkpoint.name} has no stand-in, and is not on this machine")
-    release_models()
-    yield method
-    release_models()
+    return method

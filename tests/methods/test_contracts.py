@@ -6,11 +6,9 @@ from typing import ClassVar
 import pytest
 import torch
 
+from uvcg import ContractError, Countermeasure, Editor, Metric, StreamingMetric, check_method
 from uvcg.harness import registry
-from uvcg.harness.contracts import Countermeasure, Editor, Metric, StreamingMetric
 from uvcg.harness.media.write import write_clip
-from uvcg.harness.run.conformance import check_method
-from uvcg.harness.util.errors import ContractError
 from uvcg.harness.util.frames import to_pixels
 
 

@@ -16,15 +16,14 @@ import pytest
 import torch
 
 from support.clips import pan
+from uvcg import Countermeasure, Editor, Prompt, Protector, Sample
 from uvcg.harness import registry
-from uvcg.harness.contracts import Countermeasure, Editor, Protector, Sample
 from uvcg.harness.models.vae import DEFAULT_VAE
 from uvcg.harness.run.protection import ProtectorRun, protected_windows, seeded
 from uvcg.harness.store.environment import versions_of
 from uvcg.harness.suite.methods import names_declared
 from uvcg.harness.util.frames import to_frames, to_pixels
 from uvcg.harness.util.sources import SEEDING_VERSION, declared_version
-from uvcg.harness.util.terms import Prompt
 
 OUTPUTS = Path(__file__).with_name("outputs.json")
 SAMPLED = 128

@@ -8,11 +8,10 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from support.clips import pan
-from uvcg.harness.contracts import Sample
+from uvcg import InputError, Sample
 from uvcg.harness.models.checkpoint import override_variable
 from uvcg.harness.models.embeddings import clip_checkpoint
 from uvcg.harness.models.resident import release_models
-from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import to_frames
 from uvcg.metrics.consistency import (
     DEFAULT_CLIP,

@@ -2,10 +2,9 @@ import pytest
 import torch
 
 from support.vae import build_tiny_vae, build_tiny_wan_vae
-from uvcg.harness.contracts import Sample
+from uvcg import IncompatibleError, InputError, Sample
 from uvcg.harness.models.autoencoder import Autoencoder, load_autoencoder
 from uvcg.harness.models.resident import release_models
-from uvcg.harness.util.errors import IncompatibleError, InputError
 from uvcg.metrics import latent
 from uvcg.metrics.latent import ContentErased, LatentPull, LatentShift
 

@@ -7,9 +7,8 @@ from dataclasses import replace
 import pytest
 import torch
 
+from uvcg import InputError, Sample, StreamingMetric
 from uvcg.harness import registry
-from uvcg.harness.contracts import Sample, StreamingMetric
-from uvcg.harness.util.errors import InputError
 
 NAMES = registry.names("metric")
 CLASSES = {name: registry.find("metric", name) for name in NAMES}

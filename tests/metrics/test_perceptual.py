@@ -6,11 +6,10 @@ import pytest
 import torch
 from PIL import Image
 
-from uvcg.harness.contracts import Sample
+from uvcg import InputError, Sample
 from uvcg.harness.models.checkpoint import override_variable
 from uvcg.harness.models.lpips import ALEXNET, VGG, load_lpips
 from uvcg.harness.models.resident import release_models
-from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import to_frames
 from uvcg.metrics.perceptual import LpipsAlex, LpipsVgg
 

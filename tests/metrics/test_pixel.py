@@ -5,7 +5,7 @@ import pytest
 import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from uvcg.harness.contracts import Sample
+from uvcg import Sample
 from uvcg.metrics.pixel import Psnr, Ssim
 
 

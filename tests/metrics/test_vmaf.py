@@ -7,8 +7,7 @@ from statistics import fmean
 import imageio_ffmpeg
 import pytest
 
-from uvcg.harness.contracts import Sample
-from uvcg.harness.util.errors import InputError
+from uvcg import InputError, Sample
 from uvcg.harness.util.frames import to_pixels
 from uvcg.metrics import vmaf
 from uvcg.metrics.vmaf import Vmaf, vmaf_of_files

@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from support.vae import BUILDERS, build_tiny_vae
+from uvcg import Encoder, InputError, load_encoder
 from uvcg.harness.models import arrangement
 from uvcg.harness.models.arrangement import Arrangement
 from uvcg.harness.models.autoencoder import load_autoencoder
-from uvcg.harness.models.encoder import Encoder, VideoEncoder, load_encoder
+from uvcg.harness.models.encoder import VideoEncoder
 from uvcg.harness.models.vae import Strides, has_autoencoder, read_vae, vae_strides
-from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.progress import counting
 
 VIDEO = ["wan-2.1-vae", "wan-2.2-vae"]

@@ -8,12 +8,11 @@ import torch
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from support.vae import build_tiny_vae
+from uvcg import Checkpoint, InputError
 from uvcg.harness.models import checkpoint
 from uvcg.harness.models.autoencoder import load_autoencoder
-from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.pipeline import pipeline_checkpoint
 from uvcg.harness.models.vae import encoder_fingerprint, vae_checkpoint
-from uvcg.harness.util.errors import InputError
 
 DIGEST = hashlib.sha256(b"weights").hexdigest()
 

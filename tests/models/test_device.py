@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from uvcg import InputError
 from uvcg.harness.models import device
 from uvcg.harness.models.device import describe_device, require_usable_gpu
-from uvcg.harness.util.errors import InputError
 
 
 @pytest.fixture(autouse=True)

@@ -11,12 +11,10 @@ from support.encoders import save_tiny_clip
 from support.pipelines import save_tiny_pipeline
 from support.plugins import Faulty
 from support.protect import run_protector
+from uvcg import ContractError, Protector, Window, check_method
 from uvcg.harness import registry
-from uvcg.harness.contracts import Protector, Window
 from uvcg.harness.media.write import write_clip
-from uvcg.harness.run.conformance import check_method
 from uvcg.harness.run.protection import check_budget
-from uvcg.harness.util.errors import ContractError
 from uvcg.harness.util.frames import to_frames, to_pixels
 
 

@@ -9,13 +9,11 @@ from torch.nn import functional
 from support.clips import pan
 from support.protect import run_protector
 from support.vae import build_tiny_vae, save_tiny_vae
+from uvcg import InputError, Sample, check_method
 from uvcg.harness import registry
-from uvcg.harness.contracts import Sample
 from uvcg.harness.models.checkpoint import file_digest
-from uvcg.harness.run.conformance import check_method
 from uvcg.harness.suite.footage import gather_footage
 from uvcg.harness.suite.load import load_suite
-from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import to_frames, to_pixels
 from uvcg.protectors.eraser import SHIPPED_WEIGHTS
 from uvcg.protectors.instant_training import TrainingRecipe, train

@@ -2,8 +2,8 @@ import pytest
 
 from support.clips import pan
 from support.protect import run_protector
+from uvcg import Sample
 from uvcg.harness import registry
-from uvcg.harness.contracts import Sample
 from uvcg.harness.util.frames import to_frames
 from uvcg.protectors.srim import SRIM
 

@@ -6,11 +6,10 @@ import torch
 from support.clips import pan
 from support.protect import run_protector
 from support.vae import save_tiny_vae
+from uvcg import IncompatibleError, Window
 from uvcg.harness import registry
-from uvcg.harness.contracts import Window
 from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.resident import release_models
-from uvcg.harness.util.errors import IncompatibleError
 from uvcg.harness.util.frames import to_frames
 from uvcg.protectors.uvcg import UVCG
 

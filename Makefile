@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := editors harness metrics protectors suites
 
-.PHONY: bench test lint publish
+.PHONY: bench test test-offline lint publish
 
 bench: .venv/installed
 	$(BIN)/pytest suites/ --benchmark-save
 
 test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+test-offline: export PYTEST_ADDOPTS += -m "not weights and not checkpoints"
+test-offline: test
 
 lint: .venv/installed build/source
 	$(BIN)/ruff check

@@ -39,7 +39,7 @@ def offline(tiny_vae, monkeypatch):
 
 @pytest.mark.parametrize("shape", [(3, 32, 32), (1, 11, 37)])
 @pytest.mark.parametrize("name", NAMES)
-def test_contract(offline, name, shape):
+def test_the_picture_survives_and_the_input_is_untouched(offline, name, shape):
     if name == "trim":
         shape = (shape[0] + 1, *shape[1:])
     method, frames = offline(name), clip(*shape)

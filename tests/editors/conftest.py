@@ -24,6 +24,7 @@ def models(tmp_path_factory):
 
 @pytest.fixture(params=["sd1", "sd2"])
 def model(request, models):
+    """Both U-Nets, for the tests that compare an editor with diffusers' own code."""
     return models[request.param]
 
 

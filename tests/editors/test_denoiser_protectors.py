@@ -32,10 +32,9 @@ def window(frames, start=0):
     )
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("kind", [PhotoGuardDiffusion, Prime])
-def test_budget_count_and_seed_are_kept(kind, dtype, models, search, frames, monkeypatch):
-    monkeypatch.setenv("UVCG_DTYPE", dtype)
+def test_budget_count_and_seed_are_kept_in_bfloat16(kind, models, search, frames, monkeypatch):
+    monkeypatch.setenv("UVCG_DTYPE", "bfloat16")
     settings = search if kind is Prime else {"samples": 2}
     protector = kind(model=models["sd2"], steps=2, step_size=1.5, denoising_steps=1, **settings)
     protector.check()

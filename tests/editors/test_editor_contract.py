@@ -14,7 +14,6 @@ from uvcg import ContractError, IncompatibleError, InputError, Prompt
 from uvcg.editors.diffusion import diffusion_base
 from uvcg.editors.diffusion.diffusion_base import DiffusionEditor
 from uvcg.harness.models.denoiser import Denoiser
-from uvcg.harness.models.pipeline import pipeline_checkpoint
 from uvcg.harness.registry import create, find, names
 from uvcg.harness.util.frames import to_frames, to_pixels
 
@@ -130,11 +129,6 @@ def test_a_pipeline_that_diffusers_saved_again_loads(models, tmp_path):
     original.tokenizer.save_pretrained(folder / "tokenizer")
     resaved = create("editor", "sdedit", {"model": str(folder)}).denoiser
     assert torch.equal(resaved.embed("a cat"), original.embed("a cat"))
-
-
-def test_no_safety_checker_or_spare_copy_is_fetched():
-    for layout in pipeline_checkpoint("sd-1.5").layouts:
-        assert not any(word in file for file in layout for word in ("*", "safety", "fp16", "ema"))
 
 
 @pytest.mark.gpu

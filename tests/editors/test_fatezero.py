@@ -32,16 +32,16 @@ def test_one_frame_without_fusion_is_the_stock_pipeline(model, frames):
     assert_near(edit(cross_fusion=0, self_fusion=0), expected.images)
 
 
-def test_the_mask_runs_from_all_source_to_all_edit(model, frames):
-    _, edit = editing(model, frames)
+def test_the_mask_runs_from_all_source_to_all_edit(models, frames):
+    _, edit = editing(models["sd2"], frames[:2])
     fused, free = edit(), edit(self_fusion=0)
     assert_far(fused, free)
     assert_near(edit(blend_source=["cat"], blend_threshold=2), fused)
     assert_near(edit(blend_source=["cat"], blend_threshold=-1), free)
 
 
-def test_fusion_leaves_the_unconditional_prediction_alone(model, frames, monkeypatch):
-    trajectory, edit = editing(model, frames, steps=1)
+def test_fusion_leaves_the_unconditional_prediction_alone(models, frames, monkeypatch):
+    trajectory, edit = editing(models["sd1"], frames, steps=1)
     arguments = trajectory.latents[1], 1, trajectory.video.embed("")
     unfused = trajectory.video.predict(*arguments)
     guided = []

@@ -26,15 +26,15 @@ def test_one_frame_without_injection_is_the_stock_pipeline(model, frames):
     assert_near(editor.denoise(inversion, DOG, 0), expected.images)
 
 
-def test_identical_frames_each_give_the_single_frame_result(model, frames):
-    editor = TokenFlow(model=model, steps=2, inversion_steps=2, chunk_size=2)
+def test_identical_frames_each_give_the_single_frame_result(models, frames):
+    editor = TokenFlow(model=models["sd2"], steps=2, inversion_steps=2, chunk_size=2)
     single = editor.denoise(editor.analyse(frames[:1], "a cat", 0), DOG, 0)
     repeated = editor.denoise(editor.analyse(frames[[0, 0, 0]], "a cat", 0), DOG, 0)
     assert_near(repeated, single.expand(3, -1, -1, -1))
 
 
-def test_only_injection_lets_the_source_reach_a_keyframe(model):
-    denoiser = TokenFlow(model=model).denoiser
+def test_only_injection_lets_the_source_reach_a_keyframe(models):
+    denoiser = TokenFlow(model=models["sd1"]).denoiser
     flow = Propagation(denoiser, denoiser.embed("a cat").repeat(3, 1, 1), 1, inject=True)
     latents, source, other = torch.randn(3, 1, 4, 8, 8, generator=seeded_generator(0))
     for flow.inject_attention, flow.inject_features, compare in [

@@ -44,9 +44,11 @@ STAND_INS = {
 
 
 def pytest_generate_tests(metafunc):
+    """Run a test on every registered method, or on those of its class's `kinds`."""
     if "registered" in metafunc.fixturenames:
         methods = [(kind, name) for kind in registry.KINDS for name in registry.names(kind)]
-        methods = [method for method in methods if method not in CARRIERS]
+        kinds = getattr(metafunc.cls, "kinds", registry.KINDS)
+        methods = [method for method in methods if method[0] in kinds and method not in CARRIERS]
         metafunc.parametrize("registered", methods, ids="-".join)
 
 

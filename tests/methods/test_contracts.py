@@ -3,28 +3,45 @@
 import sys
 from typing import ClassVar
 
+import numpy as np
 import pytest
 import torch
 
+from support.clips import pan
+from support.protect import run_protector
 from uvcg import ContractError, Countermeasure, Editor, Metric, StreamingMetric, check_method
-from uvcg.harness import registry
+from uvcg.editors.command import Command
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.util.frames import to_pixels
+from uvcg.protectors.imported import Imported
 
 
 def test_it_keeps_the_contract_of_its_kind(small_method):
     assert "repeatability" in check_method(small_method)
 
 
+class TestEveryProtector:
+    kinds = ("protector",)
+
+    def test_uses_the_smallest_budget_in_the_planned_evaluations(self, registered, small_method):
+        name, clip = registered[1], pan(frames=1, height=16, width=16)
+        parameters = small_method.model_dump(exclude_unset=True)
+        protected, cost = run_protector(
+            name, clip, pan("coffee", 1, 16, 16), epsilon=1, **parameters
+        )
+        assert np.abs(protected.astype(int) - clip).max() == (0 if name == "none" else 1)
+        assert cost.gradient_evaluations == small_method.planned_evaluations(1)
+
+
 def test_a_program_keeps_the_editors_contract():
     copy = "import shutil, sys; shutil.copytree(*sys.argv[1:], dirs_exist_ok=True)"
     arguments = [sys.executable, "-c", copy, "{input}", "{output}"]
-    editor = registry.create("editor", "command", {"arguments": arguments})
+    editor = Command(arguments=arguments)
     assert "repeatability" in check_method(editor)
 
 
 def test_imported_frames_keep_the_protectors_contract(tmp_path):
-    class Exporting(registry.find("protector", "imported")):
+    class Exporting(Imported):
         """Stands for the outside program, which leaves each clip before it is imported."""
 
         def protect(self, window, state):

@@ -10,9 +10,15 @@ from uvcg.metrics.latent import ContentErased, LatentPull, LatentShift
 
 
 @pytest.fixture
+def fresh_vae(tiny_vae, tmp_path):
+    """The tiny VAE under a name for which no latents are remembered."""
+    (tmp_path / "fresh").symlink_to(tiny_vae)
+    return str(tmp_path / "fresh")
+
+
+@pytest.fixture
 def encoded(monkeypatch):
     """Each frame that really went through an encoder."""
-    release_models()
     seen, encode = [], Autoencoder.encode
 
     def spy(autoencoder, frames):
@@ -64,13 +70,11 @@ def test_content_erased_follows_its_definition_in_any_parts(
 @pytest.mark.parametrize(
     ("gain", "offset", "erased"), [(1, 0, 0), (1, 0.3, 0), (0.25, 0, 0.75), (0, 0.5, 1), (-1, 1, 0)]
 )
-def test_only_lost_content_counts_as_erased(tiny_vae, monkeypatch, gain, offset, erased):
-    release_models()
+def test_only_lost_content_counts_as_erased(fresh_vae, monkeypatch, gain, offset, erased):
     monkeypatch.setattr(Autoencoder, "encode", lambda _, frames: frames)
     clip = torch.rand(2, 3, 8, 8)
-    sample = Sample(clip, gain * clip + offset, victim=tiny_vae)
+    sample = Sample(clip, gain * clip + offset, victim=fresh_vae)
     assert ContentErased().score(sample) == pytest.approx(erased, abs=1e-5)
-    release_models()
 
 
 @pytest.mark.parametrize(("victim", "first_kept"), [("tiny_vae", 8), ("video_vae", 2)])
@@ -103,18 +107,18 @@ def test_a_clip_that_is_its_own_target_is_refused(noisy_pair, tiny_vae):
         LatentPull().score(Sample(clip, other, clip, victim=tiny_vae))
 
 
-def test_each_frame_is_encoded_once(noisy_pair, tiny_vae, encoded):
+def test_each_frame_is_encoded_once(noisy_pair, fresh_vae, encoded):
     reference, other = noisy_pair(frames=3)
     cycled_target = (1 - reference[:1]).repeat(3, 1, 1, 1)
     for metric in (LatentShift(), LatentPull(), LatentPull()):
-        metric.score(Sample(reference.clone(), other.clone(), cycled_target, victim=tiny_vae))
+        metric.score(Sample(reference.clone(), other.clone(), cycled_target, victim=fresh_vae))
     assert len(encoded) == 3 + 3 + 1
 
 
-def test_equal_bytes_in_another_shape_are_encoded_afresh(tiny_vae, encoded):
+def test_equal_bytes_in_another_shape_are_encoded_afresh(fresh_vae, encoded):
     wide = torch.rand(1, 3, 16, 32)
     for clip in (wide, wide.view(1, 3, 32, 16)):
-        LatentShift().score(Sample(clip, clip, victim=tiny_vae))
+        LatentShift().score(Sample(clip, clip, victim=fresh_vae))
     assert len(encoded) == 2
 
 
@@ -128,8 +132,8 @@ def test_other_weights_are_not_answered_from_memory(noisy_pair, tiny_vae, tmp_pa
     assert len(set(scores)) == 3
 
 
-def test_the_memo_is_bounded(noisy_pair, tiny_vae, encoded, monkeypatch):
+def test_the_memo_is_bounded(noisy_pair, fresh_vae, encoded, monkeypatch):
     monkeypatch.setattr(latent, "_MEMO_BYTES", 1000)
-    sample = Sample(*noisy_pair(frames=3), victim=tiny_vae)
+    sample = Sample(*noisy_pair(frames=3), victim=fresh_vae)
     assert LatentShift().score(sample) == LatentShift().score(sample)
     assert len(encoded) == 12

@@ -7,6 +7,7 @@ import pytest
 import torch
 from huggingface_hub.errors import LocalEntryNotFoundError
 
+from support.pipelines import save_tiny_pipeline
 from support.vae import build_tiny_vae
 from uvcg import Checkpoint, InputError
 from uvcg.harness.models import checkpoint
@@ -63,6 +64,20 @@ def test_only_the_vae_folder_is_announced_and_downloaded(hub):
     assert hub.names(hub.cached) == ["vae/config.json", "vae/diffusion_pytorch_model.safetensors"]
     assert announced == sum(file.stat().st_size for file in files.files())
     assert files.download_bytes() == 0
+
+
+def test_no_safety_checker_or_spare_copy_is_downloaded_with_a_pipeline(hub):
+    save_tiny_pipeline(hub.published, "sd1")
+    needed = set(hub.names(hub.published)) - {"model_index.json"}
+    (hub.published / "safety_checker").mkdir()
+    for spare in (
+        "safety_checker/model.safetensors",
+        "unet/diffusion_pytorch_model.fp16.safetensors",
+        "unet/diffusion_pytorch_model.non_ema.safetensors",
+    ):
+        (hub.published / spare).write_bytes(b"spare")
+    pipeline_checkpoint("owner/pipeline").fetch()
+    assert set(hub.names(hub.cached)) == needed
 
 
 def test_nothing_is_downloaded_from_a_model_that_lacks_a_file(hub):

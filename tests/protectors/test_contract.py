@@ -1,4 +1,4 @@
-"""What every registered protector must do."""
+"""The protectors' contract, and the controls. tests/methods holds every protector to it."""
 
 import numpy as np
 import pytest
@@ -6,39 +6,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.clips import pan
-from support.encoders import save_tiny_clip
-from support.pipelines import save_tiny_pipeline
 from support.plugins import Faulty
 from support.protect import run_protector
 from uvcg import ContractError, Protector, Window, check_method
-from uvcg.harness import registry
-from uvcg.harness.media.write import write_clip
 from uvcg.harness.run.protection import check_budget
 from uvcg.harness.util.frames import to_frames, to_pixels
-
-
-def small_parameters(name, tiny_vae, folder):
-    offered = {"model": tiny_vae, "steps": 2, "candidates": 2}
-    if name in ("photoguard-diffusion", "prime"):
-        save_tiny_pipeline(folder / "sd", "sd1")
-        save_tiny_clip(folder / "clip")
-        write_clip(folder / "images", pan("rocket", 8))
-        offered = {**offered, "steps": 1, "model": str(folder / "sd"), "images": folder / "images"}
-        offered |= {"clip_model": str(folder / "clip"), "samples": 1}
-    fields = registry.find("protector", name).model_fields
-    return {key: value for key, value in offered.items() if key in fields}
-
-
-# `imported` makes no frames of its own; test_imported.py holds it to the same checks.
-@pytest.mark.parametrize("name", [n for n in registry.names("protector") if n != "imported"])
-def test_the_smallest_budget_is_used_in_the_planned_evaluations(name, tiny_vae, tmp_path):
-    parameters = small_parameters(name, tiny_vae, tmp_path)
-    clip = pan(frames=1)
-    protected, cost = run_protector(name, clip, pan("coffee"), epsilon=1, **parameters)
-    assert np.abs(protected.astype(int) - clip).max() == (0 if name == "none" else 1)
-    planned = registry.create("protector", name, parameters).planned_evaluations(1)
-    assert cost.gradient_evaluations == planned
 
 
 @pytest.mark.parametrize(

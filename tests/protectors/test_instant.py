@@ -11,10 +11,11 @@ from support.protect import run_protector
 from support.vae import build_tiny_vae, save_tiny_vae
 from uvcg import InputError, Sample, check_method
 from uvcg.harness import registry
-from uvcg.harness.models.checkpoint import file_digest
 from uvcg.harness.suite.footage import gather_footage
 from uvcg.harness.suite.load import load_suite
+from uvcg.harness.util.files import file_digest
 from uvcg.harness.util.frames import to_frames, to_pixels
+from uvcg.metrics.latent import ContentErased
 from uvcg.protectors.eraser import SHIPPED_WEIGHTS
 from uvcg.protectors.instant_training import TrainingRecipe, train
 from uvcg.protectors.uvcg_instant import InstantUVCG
@@ -36,7 +37,7 @@ def erased(model, clip, protected, *countermeasures):
     for name in countermeasures:
         method = registry.create("countermeasure", name)
         clips = [to_frames(to_pixels(method.apply(frames, 0))) for frames in clips]
-    return registry.create("metric", "content-erased").score(Sample(*clips, victim=model))
+    return ContentErased().score(Sample(*clips, victim=model))
 
 
 def test_one_pass_needs_no_encoder():

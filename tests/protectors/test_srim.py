@@ -3,8 +3,9 @@ import pytest
 from support.clips import pan
 from support.protect import run_protector
 from uvcg import Sample
-from uvcg.harness import registry
+from uvcg.editors.countermeasures.geometry import Resize
 from uvcg.harness.util.frames import to_frames
+from uvcg.metrics.latent import LatentShift
 from uvcg.protectors.srim import SRIM
 
 CLIP = pan(frames=1, height=48, width=48)
@@ -18,14 +19,14 @@ def test_anchors_span_the_range_at_most_1_4_apart(smallest, anchors):
 
 
 def test_it_outlasts_a_resize_better_than_at_one_scale(tiny_vae):
-    resize = registry.create("countermeasure", "resize", {"scale": 2 / 3})
+    resize = Resize(scale=2 / 3)
 
     def shift_after_resize(smallest_scale):
         protected, _ = run_protector(
             "srim", CLIP, model=tiny_vae, steps=16, smallest_scale=smallest_scale
         )
         clips = (resize.apply(to_frames(each), 0) for each in (CLIP, protected))
-        return registry.create("metric", "latent-shift").score(Sample(*clips, victim=tiny_vae))
+        return LatentShift().score(Sample(*clips, victim=tiny_vae))
 
     assert shift_after_resize(0.6) > 1.2 * shift_after_resize(1.0)
 

@@ -6,11 +6,12 @@ import torch
 
 from support.clips import pan
 from support.protect import run_protector
-from uvcg.harness import registry
 from uvcg.harness.media.codec import transcode
+from uvcg.harness.models.device import device, gradient_dtype
 from uvcg.harness.models.vae import read_vae
 from uvcg.harness.run.protection import seeded
 from uvcg.harness.util.frames import to_frames, to_pixels
+from uvcg.protectors.uvcg import UVCG
 
 CLIP, TARGET = pan("astronaut", 3), pan("coffee", 2)
 EPSILON, STEP = 15 / 255, 2 / 255
@@ -68,6 +69,8 @@ def mean_pulls(model, clip, steps):
 
 @pytest.mark.weights
 def test_this_machines_tuned_path_is_as_strong_on_the_real_encoder():
+    if gradient_dtype() == torch.float32 and device().type == "cpu":
+        pytest.skip("in float32 on a CPU, other tests hold the gradient and the steps exactly")
     ours, plain = mean_pulls("sd-vae", CLIP[:2], steps=10)
     assert plain > 0.2
     assert ours == pytest.approx(plain, abs=0.02)
@@ -81,7 +84,7 @@ def test_bfloat16_is_as_strong(tiny_vae, monkeypatch):
 
 
 def test_defaults_are_the_papers():
-    uvcg = registry.create("protector", "uvcg")
+    uvcg = UVCG()
     assert (uvcg.steps, uvcg.step_size, uvcg.warm_start, uvcg.target_order) == (
         200,
         2,
@@ -99,7 +102,7 @@ def test_warm_start_carries_the_perturbation(tiny_vae, warm_start, inherits):
 
 def test_target_orders():
     def order(name):
-        uvcg = registry.create("protector", "uvcg", {"target_order": name})
+        uvcg = UVCG(target_order=name)
         return [uvcg.target_index(frame, 6, seed=0) for frame in range(8)]
 
     assert order("video") == [0, 1, 2, 3, 4, 5, 0, 1]

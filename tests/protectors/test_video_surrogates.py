@@ -1,4 +1,4 @@
-"""The released protectors on autoencoders other than Stable Diffusion's."""
+"""The protectors on autoencoders other than Stable Diffusion's."""
 
 import pytest
 import torch
@@ -7,10 +7,12 @@ from support.clips import pan
 from support.protect import run_protector
 from support.vae import save_tiny_vae
 from uvcg import IncompatibleError, Window
-from uvcg.harness import registry
 from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.resident import release_models
 from uvcg.harness.util.frames import to_frames
+from uvcg.protectors.photoguard_diffusion import PhotoGuardDiffusion
+from uvcg.protectors.prime import Prime
+from uvcg.protectors.prime_style import PrimeStyle
 from uvcg.protectors.uvcg import UVCG
 
 
@@ -80,13 +82,13 @@ def test_windows_get_the_whole_clips_latents_from_a_state_that_stops_growing(mod
     assert torch.equal(protector.encoder_after(last_state).latents(window.frames), latents[-1])
 
 
-@pytest.mark.parametrize("name", ["prime-style", "prime", "photoguard-diffusion"])
-def test_a_protector_that_cannot_use_wan_says_why(models, name):
-    protector = registry.create("protector", name, {"model": models["wan-2.1-vae"]})
+@pytest.mark.parametrize("kind", [PrimeStyle, Prime, PhotoGuardDiffusion])
+def test_a_protector_that_cannot_use_wan_says_why(models, kind):
+    protector = kind(model=models["wan-2.1-vae"])
     with pytest.raises(IncompatibleError, match=r"a latent for each frame|differentiates a U-Net"):
         protector.check()
 
 
 def test_no_pipeline_is_fetched_for_an_autoencoders_alias():
-    protector = registry.create("protector", "photoguard-diffusion", {"model": "flux-2-vae"})
+    protector = PhotoGuardDiffusion(model="flux-2-vae")
     assert protector.checkpoints() == []

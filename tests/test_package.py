@@ -41,7 +41,8 @@ def test_a_wheel_from_the_sdist_holds_the_product_and_runs_outside_the_checkout(
 
     script = """
 import uvcg
-results = uvcg.run("quick", settings={"protectors": ["noise"], "editors": [], "metrics": ["psnr"]})
+methods = {"protectors": ["noise"], "countermeasures": ["none"], "editors": [], "metrics": ["psnr"]}
+results = uvcg.run("quick", settings=methods)
 print(uvcg.__file__, *(record.status for record in results.records))
 """
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
@@ -112,7 +113,8 @@ def test_the_documented_example_is_the_file_and_keeps_the_contract(tiny_vae):
 def test_on_quick_uvcg_disturbs_the_reconstruction_more_than_either_noise(tmp_path):
     (own,) = (spec for spec in load_suite("quick").protectors if spec.name == "uvcg")
     protectors = ["noise", "sign-noise", {"name": "uvcg", **own.parameters}]
-    settings = {"protectors": protectors, "metrics": ["lpips-vgg"], "frames": 1}
+    settings = {"protectors": protectors, "countermeasures": ["none"], "metrics": ["lpips-vgg"]}
+    settings |= {"only": ["plant"], "frames": 1}
     rows = uvcg.table(uvcg.run("quick", tmp_path, settings=settings))
     effect = {row["protector"]: row["lpips-vgg"] for row in rows}
     assert effect["uvcg"] > 1.25 * max(effect["noise"], effect["sign-noise"])

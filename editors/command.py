@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -75,6 +76,9 @@ class Command(Editor):
                 "check its path and permissions"
             )
 
+    def command_line(self) -> str:
+        return shlex.join(self.arguments)
+
     def external_inputs(self, clip: str) -> str:
         """Covers the files that the arguments name, alone or as `--option=FILE`."""
         digests = []
@@ -121,7 +125,7 @@ class Command(Editor):
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=errors,
-                start_new_session=True,
+                process_group=0,
             )
             try:
                 status = process.wait(self.timeout)

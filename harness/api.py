@@ -1,33 +1,35 @@
 """Running a suite into a result folder. Repeating a run resumes it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
-from uvcg.harness.contracts import Method, Protector
+from uvcg.harness.contracts import Protector
 from uvcg.harness.models.device import describe_device, device, require_usable_gpu
 from uvcg.harness.models.resident import release_models
 from uvcg.harness.report.analysis.names import require_entry
 from uvcg.harness.report.write import write_reports
-from uvcg.harness.run.cluster import Slurm
-from uvcg.harness.run.isolation import can_isolate, can_send, sent_by_value
+from uvcg.harness.run.isolation import can_isolate, sent_by_value
 from uvcg.harness.run.pipeline import unfinished
-from uvcg.harness.run.slurm import cancel_jobs, run_on_slurm
+from uvcg.harness.run.slurm import Slurm, cancel_jobs, run_on_slurm
 from uvcg.harness.run.tasks import (
     OnTaskProgress,
     Task,
     arrange,
+    fail_pending,
     run_in_this_process,
     run_on_workers,
+    run_shard,
 )
 from uvcg.harness.store.records import Cost, Manifest, Record
 from uvcg.harness.store.results import ResultFolder, Results, load_results
 from uvcg.harness.suite.cells import Cell, breaches, plan_cells
 from uvcg.harness.suite.load import load_suite
-from uvcg.harness.suite.methods import ResolvedMethod
 from uvcg.harness.suite.schema import Suite
 from uvcg.harness.suite.stand_ins import entries_for, with_entries
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError
@@ -108,7 +110,7 @@ def opened(
     keep_finished: bool,
     against: str | None = None,
 ) -> Iterator[ResultFolder]:
-    """Claim a folder for these cells, and leave it with reports of all that got done."""
+    """Lock a result folder for these cells, and write its reports when the block ends."""
     folder = ResultFolder(out.absolute())
     manifest = Manifest(
         suite=suite.name,
@@ -117,7 +119,7 @@ def opened(
         reported=suite.reported,
     )
     with folder.claimed():
-        cancel_jobs(folder)
+        cancel_jobs(folder.path)
         current = {cell.id: cell.inputs for cell in cells} if keep_finished else {}
         if moved := folder.begin(manifest, current):
             records = counted(moved, "earlier record")
@@ -159,30 +161,25 @@ def execute(
     slurm: Slurm | None = None,
     fresh: bool = False,
 ) -> None:
-    """Give a record to each of the cells that has none."""
+    """Run each of the cells that has no record in the folder."""
     for cell in cells:
         if reasons := [choice.skip_reason for choice in cell.methods if choice.skip_reason]:
             folder.write(unfinished(cell, IncompatibleError(reasons[0])))
     rounds = arrange([cell for cell in cells if not folder.record_path(cell.id).exists()], fresh)
-    work = {task.number: task.work() for tasks in rounds for task in tasks}
-    folder.announce([work[number] for number in sorted(work)])
-
-    with ProgressBar(console, sum(work.values())) as bar:
-        shares: dict[Task, float] = {}
+    if slurm:
+        _run_on_cluster(rounds, folder, console, slurm)
+        return
+    if not can_isolate():
+        console.print("Isolation is off, so no cost is stored for what runs in this process.")
+    shares: dict[Task, float] = defaultdict(float)
+    with ProgressBar(console, sum(map(len, rounds)), has_eta=False) as bar:
 
         def on_progress(task: Task, share: float) -> None:
-            gained = max(0, share - shares.get(task, 0))
-            shares[task] = shares.get(task, 0) + gained
-            bar.update(bar.done + gained * work[task.number], str(task))
+            gained = max(0, share - shares[task])
+            shares[task] += gained
+            bar.update(bar.done + gained, str(task))
 
-        def on_tick() -> None:
-            activity = folder.activity()
-            bar.update(activity.work_done, "; ".join(activity.running) or "waiting")
-
-        if slurm:
-            run_on_slurm(rounds, folder, slurm, on_tick)
-        else:
-            _run_locally(rounds, folder, console, workers, on_progress)
+        _run_locally(rounds, folder, workers, on_progress)
 
 
 def time_afresh(
@@ -206,8 +203,8 @@ def time_afresh(
     """
     for cell in cells:
         folder.supersede(cell.id)
-    task, silent = Task(0, "protect", cells, rounds), Console(quiet=True)
-    costs = _run_locally([[task]], folder, silent, None, lambda _, share: on_progress(share))
+    task = Task("protect", cells, rounds)
+    costs = _run_locally([[task]], folder, None, lambda _, share: on_progress(share))
     if record := folder.read(cells[0].id):
         raise (IncompatibleError if record.status == "skipped" else ContractError)(record.reason)
     return costs
@@ -226,32 +223,29 @@ def problems(records: Iterable[Record]) -> list[str]:
 
 
 def _run_locally(
-    rounds: list[list[Task]],
-    folder: ResultFolder,
-    console: Console,
-    workers: int | None,
-    on_progress: OnTaskProgress,
+    rounds: list[list[Task]], folder: ResultFolder, workers: int | None, on_progress: OnTaskProgress
 ) -> list[Cost]:
     cells = [cell for tasks in rounds for task in tasks for cell in task.cells]
-    needs_children = workers or any(cell.settings.cell_seconds for cell in cells)
     release_models()
-    if not (needs_children or can_isolate()):
-        return run_in_this_process(rounds, folder, on_progress)
-    objects = _objects(cells)
-    with sent_by_value(choice.spec.instance for choice in objects):
-        if not (stuck := {choice for choice in objects if not can_send(choice.spec.instance)}):
-            return run_on_workers(rounds, folder, workers, on_progress)
-        problem = f"{min(choice.info.name for choice in stuck)} cannot be sent to another process"
-        if needs_children:
-            raise InputError(f"{problem}: name it as file.py:Class")
-        console.print(f"{problem}, so peak memory includes this one's: name it as file.py:Class.")
-        # The other protections are still timed apart, or the cache would keep inflated peaks.
-        apart = [task for task in rounds[0] if not stuck & _objects(task.cells)]
-        costs = run_on_workers([apart], folder, None, on_progress)
-    rest = [[task for task in rounds[0] if task not in apart], *rounds[1:]]
-    return costs + run_in_this_process(rest, folder, on_progress)
+    if not (can_isolate() or workers or any(cell.settings.cell_seconds for cell in cells)):
+        run_in_this_process(rounds, folder, on_progress)
+        return []
+    methods = {method for cell in cells for method in cell.methods}
+    with sent_by_value([method.spec.instance for method in methods if method.spec.instance]):
+        return run_on_workers(rounds, folder, workers, on_progress)
 
 
-def _objects(cells: list[Cell]) -> set[ResolvedMethod[Method]]:
-    """The methods that Python code handed over ready made."""
-    return {choice for cell in cells for choice in cell.methods if choice.spec.instance}
+def _run_on_cluster(
+    rounds: list[list[Task]], folder: ResultFolder, console: Console, slurm: Slurm
+) -> None:
+    scoring = rounds[-1]
+    with ProgressBar(console, len(scoring), has_eta=False) as bar:
+
+        def on_tick() -> None:
+            done = sum(not task.pending(folder) for task in scoring)
+            bar.update(done, "; ".join(folder.running()) or "waiting")
+
+        run_on_slurm(partial(run_shard, folder, slurm.gpus), rounds, folder.path, slurm, on_tick)
+    # Without accounting Slurm forgets how a job ended, so the records are the only evidence.
+    lost = ContractError("its Slurm job was cancelled, timed out or died: see slurm/ for its log")
+    fail_pending(scoring, folder, lost)

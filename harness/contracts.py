@@ -102,6 +102,13 @@ class Method(BaseModel):
         """A digest of whatever else decides the output for this clip, such as files read."""
         return ""
 
+    def command_line(self) -> str:
+        """The program that its parameters make it run, if any, with the arguments.
+
+        `uvcg reproduce` runs a record's program only if the user allows this exact text.
+        """
+        return ""
+
 
 @dataclass(frozen=True)
 class Window:

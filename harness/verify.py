@@ -1,7 +1,8 @@
 """Computing an entry's or a record's scores again, and holding them to what it claims."""
 
 import os
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -30,8 +31,8 @@ _RECOMPRESSION_SLACK = 5
 
 
 @dataclass
-class Finding:
-    """The outcome of a check."""
+class Verification:
+    """The outcome of `verify` or `reproduce`."""
 
     compared: int = 0
     """How many scores were computed again and compared."""
@@ -48,7 +49,7 @@ class Finding:
         return f"Passed: {scores} computed again, and all agree."
 
 
-def verify(path: Path, suite: str | None, tolerance: float, console: Console) -> Finding:
+def verify(path: Path, suite: str | None, tolerance: float, console: Console) -> Verification:
     """Hold an entry to its budget and rescore it.
 
     The clips, methods and models all come from `suite`, and none from the entry, whose author
@@ -66,14 +67,14 @@ def verify(path: Path, suite: str | None, tolerance: float, console: Console) ->
     cells = list(cells_of(path, entry, planned))
     announce(cells, console)
 
-    finding = Finding(notes=["Its time, memory and gradient evaluations are self-reported."])
+    outcome = Verification(notes=["Its time, memory and gradient evaluations are self-reported."])
     if len(cells) < len(planned):
-        finding.problems.append(
+        outcome.problems.append(
             f"it covers {len(cells)} of the {len(planned)} cells of {loaded.name}: run that suite "
             "with its own clips, size, epsilon and seeds"
         )
     records = {(r.clip.name, r.epsilon, r.seed, name_trial(r)): r for r in _run(cells, console)}
-    finding.problems += dict.fromkeys(
+    outcome.problems += dict.fromkeys(
         f"{r.clip.name}: {r.reason}" for r in records.values() if r.status == "failed"
     )
     is_another_copy = False
@@ -82,7 +83,7 @@ def verify(path: Path, suite: str | None, tolerance: float, console: Console) ->
             place = f"{made.clip.name} ({trial})"
             record = records.get((made.clip.name, made.epsilon, made.seed, trial))
             if record is None:
-                finding.problems.append(
+                outcome.problems.append(
                     f"{place} has claims, and is no cell of {loaded.name}: submit a run of that "
                     "suite with no --set"
                 )
@@ -92,34 +93,39 @@ def verify(path: Path, suite: str | None, tolerance: float, console: Console) ->
                     is_another_copy, slack = True, _RECOMPRESSION_SLACK
                     claims = _headline(claims, record)
                 found = disagreements(claims, record.scores, tolerance * slack)
-                finding.problems += (f"{place}: {problem}" for problem in found)
-                finding.compared += len(claims)
+                outcome.problems += (f"{place}: {problem}" for problem in found)
+                outcome.compared += len(claims)
     if is_another_copy:
-        finding.notes.append(
+        outcome.notes.append(
             "On your recompressed footage, only the scores that rankings show were compared, "
             f"within {tolerance * _RECOMPRESSION_SLACK:g}."
         )
-    if not (finding.compared or finding.problems):
-        finding.problems.append("it claims no scores: make it with `uvcg submit`")
-    return finding
+    if not (outcome.compared or outcome.problems):
+        outcome.problems.append("it claims no scores: make it with `uvcg submit`")
+    return outcome
 
 
-def reproduce(path: Path, folder: Path, tolerance: float, console: Console) -> Finding:
+def reproduce(
+    path: Path, folder: Path, allowed: Collection[str], tolerance: float, console: Console
+) -> Verification:
     """Run a record's cell from the start, with nothing from the cache, and compare its scores.
 
     Args:
         folder: Where the record's suite file lay, with its clips and plugins.
+        allowed: The plugins and command lines that the user lets the record run.
     """
     record = read_model(Record, path, "a record")
     if record.status != "ok":
         raise InputError(f"{path} is of a cell that was {record.status}, so it has no scores")
-    cell = rebuild_cell(record, folder)
+    if not record.scores:
+        return Verification(problems=["the record has no scores to compare"])
+    cell = rebuild_cell(record, folder, allowed)
     with _empty_cache():
         (again,) = _run([cell], console)
     if again.status != "ok":
-        return Finding(problems=[f"the cell is now {again.status}: {again.reason}"])
+        return Verification(problems=[f"the cell is now {again.status}: {again.reason}"])
     problems = list(disagreements(record.scores, again.scores, tolerance))
-    return Finding(len(record.scores), problems, list(_differences(record, again)))
+    return Verification(len(record.scores), problems, list(_differences(record, again)))
 
 
 def _run(cells: Sequence[Cell], console: Console) -> list[Record]:
@@ -136,7 +142,7 @@ def _headline(claims: dict[str, float], record: Record) -> dict[str, float]:
 
 
 def _differences(old: Record, new: Record) -> Iterator[str]:
-    """What may explain a disagreement."""
+    """Describe the changes since the old record that may explain a disagreement."""
     for was, now in zip(old.methods, new.methods, strict=True):
         if (was.code, was.models) != (now.code, now.models):
             yield f"The version or the weights of {was.name} have changed since the record."
@@ -155,21 +161,29 @@ def _empty_cache() -> Iterator[None]:
             os.environ["UVCG_CACHE"] = usual
 
 
-def rebuild_cell(record: Record, folder: Path) -> Cell:
+def rebuild_cell(record: Record, folder: Path, allowed: Collection[str]) -> Cell:
     """The cell that made a record, on today's code and weights, and without its suite's budget.
-
-    Like a suite file, a record can name plugins and programs, which are then run.
 
     Args:
         folder: The folder of its suite file, where its clips, plugins and other files are found.
             A plugin that is not there is looked for in the working directory.
+        allowed: The plugins and command lines that may run. The record may be a stranger's.
 
     Raises:
-        InputError: if a clip or a file is missing, or is not the one that the record describes.
+        InputError: if the record names a plugin or program that is not allowed, or if a clip or a
+            file is missing or is not the one that the record describes.
     """
     clip, prompt, editor, folder = record.clip, record.prompt, record.editor, folder.absolute()
     if record.settings is None or clip.source is None:
-        raise InputError("a record of format 1 does not say where its clip is: rerun its suite")
+        raise InputError("the record does not say where its clip is: rerun its suite")
+    kinds: list[Kind] = ["protector", "countermeasure"] + ["editor"] * bool(editor)
+    kinds += ["metric"] * len(record.metrics)
+    named = [
+        (_recipe(k, info, folder), info) for k, info in zip(kinds, record.methods, strict=True)
+    ]
+    # Before anything is built, since importing a plugin runs it.
+    _require_allowed([name for spec, _ in named for name in _plugins(spec)], allowed)
+    specs = [_as_recorded(spec, info) for spec, info in named]
     prompts = []
     if prompt and editor:
         own = {name: changes for name, changes in prompt.settings.items() if name == editor.name}
@@ -181,10 +195,7 @@ def rebuild_cell(record: Record, folder: Path) -> Cell:
         "epsilon": record.epsilon,
         "seeds": [record.seed],
         "second_seed": record.protector.name == SECOND_SEED,
-        "protectors": [_spec("protector", record.protector, folder)],
-        "countermeasures": [_spec("countermeasure", record.countermeasure, folder)],
-        "editors": [_spec("editor", editor, folder)] if editor else [],
-        "metrics": [_spec("metric", metric, folder) for metric in record.metrics.values()],
+        **{f"{kind}s": [spec for spec in specs if spec.kind == kind] for kind in registry.KINDS},
         "clips": [
             {"path": clip.source, "name": clip.name, "caption": clip.caption, "prompts": prompts}
             | {key: source for key, source in others.items() if source}
@@ -196,18 +207,38 @@ def rebuild_cell(record: Record, folder: Path) -> Cell:
     elif record.judge and record.judge not in record.surrogates[:1]:
         table["victim"] = record.judge.name
     *_, cell = plan_cells(overlay(Suite(), table, folder, "the record"))
+    _require_allowed([each.method.command_line() for each in cell.methods], allowed)
     _check_inputs(record, cell)
     return replace(cell, prompt=prompt)
 
 
-def _spec(kind: Kind, info: MethodInfo, folder: Path) -> MethodSpec:
-    """A method's recipe, with the recorded value of any parameter whose default has changed."""
+def _require_allowed(names: list[str], allowed: Collection[str]) -> None:
+    if refused := [name for name in dict.fromkeys(names) if name and name not in allowed]:
+        options = " ".join(f"--allow {shlex.quote(name)}" for name in refused)
+        raise InputError(
+            plain(f"the record runs code that is not uvcg's. If you trust it, add {options}")
+        )
+
+
+def _plugins(spec: MethodSpec) -> list[str]:
+    """The names of a method, or of a chain's links, that are not built in."""
+    if spec.chain:
+        return [name for link in spec.chain for name in _plugins(link)]
+    return [] if registry.is_built_in(spec.kind, spec.name) else [spec.name]
+
+
+def _recipe(kind: Kind, info: MethodInfo, folder: Path) -> MethodSpec:
     if info.recipe is None:
         raise InputError(f"the record does not say how to build {info.name}: rerun its suite")
     spec = MethodSpec.parse(kind, info.recipe, folder)
     # A plugin that the command line added lies relative to the working directory instead.
     if (file := spec.name.rpartition(":")[0]) and not (folder / file).exists():
         spec = replace(spec, folder=Path.cwd() if Path(file).exists() else folder)
+    return spec
+
+
+def _as_recorded(spec: MethodSpec, info: MethodInfo) -> MethodSpec:
+    """A recipe with the recorded value of any parameter whose default has changed."""
     parameters, _ = describe_parameters(spec, spec.create())
     changed = {key: old for key, old in info.parameters.items() if parameters.get(key) != old}
     return spec if spec.chain else spec.with_parameters({**changed, **spec.parameters})

@@ -1,8 +1,10 @@
+import gc
 import os
 import signal
 from importlib.metadata import distribution
 from pathlib import Path
 
+import PIL
 import pytest
 import torch
 
@@ -19,9 +21,14 @@ PRELOADED.extend(
     [
         "uvcg.harness.api",
         "torchmetrics.image",
+        *(f"PIL.{plugin}" for plugin in PIL._plugins),
         *(each.module for each in distribution("uvcg").entry_points),
     ]
 )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each run collects garbage, which would search all that the tests import.
 
 
 def pytest_runtest_setup(item):
@@ -46,6 +53,12 @@ def private_folders(tmp_path_factory, monkeypatch):
 def unisolated(monkeypatch):
     """Methods run in the test's own process, where patches reach them. No cost is stored."""
     monkeypatch.setenv("UVCG_ISOLATE", "0")
+
+
+@pytest.fixture
+def no_reports(monkeypatch):
+    """Runs write only their records, since drawing the reports takes longer than a small run."""
+    monkeypatch.setattr("uvcg.harness.api.write_reports", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.wording import counted, plain
 
 if TYPE_CHECKING:
-    from uvcg.harness.verify import Finding
+    from uvcg.harness.verify import Verification
 
 _MOST_PROBLEMS_SHOWN = 20
 
@@ -72,17 +72,21 @@ def reproduce(
     folder: Annotated[
         Path, typer.Option(help="The folder of its suite file, clips and plugins.")
     ] = Path(),
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(help="A plugin, such as file.py:Class, or a command line that it may run."),
+    ] = None,
     tolerance: Tolerance = _DEFAULT_TOLERANCE,
 ) -> None:
-    """Run one record's cell again, with the plugins that it names, and compare the scores."""
+    """Run one record's cell again, and compare the scores."""
     from uvcg.harness import verify as checks
     from uvcg.harness.api import progress_console
 
-    _conclude(checks.reproduce(record, folder, tolerance, progress_console()))
+    _conclude(checks.reproduce(record, folder, allow or (), tolerance, progress_console()))
 
 
-def _conclude(finding: "Finding") -> None:
-    for line in (*finding.problems[:_MOST_PROBLEMS_SHOWN], *finding.notes, finding.summary):
+def _conclude(outcome: "Verification") -> None:
+    for line in (*outcome.problems[:_MOST_PROBLEMS_SHOWN], *outcome.notes, outcome.summary):
         print(plain(line))
-    if finding.problems:
+    if outcome.problems:
         raise typer.Exit(1)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from uvcg.harness.cli.options import Settings
-from uvcg.harness.run.cluster import Slurm
+from uvcg.harness.run.slurm import Slurm
 from uvcg.harness.util.errors import InputError
 
 
@@ -86,13 +86,8 @@ def run(
 def status(folder: Annotated[Path, typer.Argument(help="A run's result folder.")]) -> None:
     """Show how far a run has got."""
     from uvcg.harness.store.results import ResultFolder
-    from uvcg.harness.util.progress import clock
 
     results = ResultFolder(folder)
     print(", ".join(f"{count} {state}" for state, count in results.status().items()))
-    activity = results.activity()
-    for task in activity.running:
+    for task in results.running():
         print(f"  running: {task}")
-    if activity.running:
-        eta = activity.eta_seconds
-        print("ETA: unknown until a first task ends" if eta is None else f"ETA: {clock(eta)}")

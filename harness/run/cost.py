@@ -1,11 +1,12 @@
-"""Measuring what a protector spends."""
+"""Measuring the time, memory and gradient evaluations that a method spends."""
 
+import os
 import re
 import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -15,6 +16,10 @@ from uvcg.harness.models.device import device, return_free_memory, synchronise
 from uvcg.harness.store.environment import hardware
 from uvcg.harness.store.records import Cost
 from uvcg.harness.util.progress import GRADIENT_EVALUATIONS, counting
+
+_SECONDS_BETWEEN_SAMPLES = 0.01
+# Reading other processes' memory is slow, so the sampler rests this many times as long as it works.
+_SAMPLER_REST = 10
 
 
 class Meter:
@@ -94,7 +99,7 @@ def _watch_memory() -> AbstractContextManager[dict[str, int]]:
     try:
         Path("/proc/self/clear_refs").write_text("5")  # Restarts the kernel's own peak.
     except OSError:
-        return _sampled_memory(lambda: psutil.Process().memory_info().rss)
+        return _sampled_memory(_resident_bytes)
     return _linux_memory()
 
 
@@ -109,22 +114,24 @@ def _cuda_memory() -> Iterator[dict[str, int]]:
 
 @contextmanager
 def _linux_memory() -> Iterator[dict[str, int]]:
-    def peak() -> int:
-        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-    memory = {"baseline": peak()}
-    yield memory
-    memory["peak"] = peak()
+    with _sampled_memory(_resident_bytes) as memory:
+        yield memory
+    # The kernel misses none of this process's own peaks, however brief.
+    kilobytes = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+    memory["peak"] = max(memory["peak"], 1024 * int(kilobytes))
 
 
 @contextmanager
 def _sampled_memory(read: Callable[[], int]) -> Iterator[dict[str, int]]:
-    memory = {"baseline": read(), "peak": read()}
+    memory = dict.fromkeys(("baseline", "peak"), read())
     finished = threading.Event()
 
     def sample() -> None:
-        while not finished.wait(0.005):
+        work = 0.0
+        while not finished.wait(max(_SECONDS_BETWEEN_SAMPLES, _SAMPLER_REST * work)):
+            start = time.thread_time()
             memory["peak"] = max(memory["peak"], read())
+            work = time.thread_time() - start
 
     sampler = threading.Thread(target=sample, daemon=True)
     sampler.start()
@@ -133,3 +140,24 @@ def _sampled_memory(read: Callable[[], int]) -> Iterator[dict[str, int]]:
     finally:
         finished.set()
         sampler.join()
+
+
+def _resident_bytes() -> int:
+    """The memory of this process and of the programs that it has started."""
+    process = psutil.Process()
+    total: int = process.memory_info().rss
+    for program in process.children(recursive=True) if _may_have_children() else []:
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            # Only its own pages, since a forked worker shares the rest with this process.
+            total += program.memory_full_info().uss
+    return total
+
+
+def _may_have_children() -> bool:
+    """A quick test that spares most protectors a search through all of the machine's processes."""
+    if hasattr(os, "waitid"):
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return False
+    return True

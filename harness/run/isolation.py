@@ -1,20 +1,20 @@
-"""Calls made in a child process, which starts with nothing of its parent's memory.
+"""The one way to run a function in another process: `call_isolated`, or a `ChildProcess`.
 
-What a method loads, leaks or breaks there ends with the process.
+A child starts with none of its parent's memory. What a method loads, leaks or starts there ends
+with the child, and what it prints goes to standard error.
 """
 
+import gc
 import multiprocessing
 import os
-import pickle
 import shutil
 import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from multiprocessing import forkserver, resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -27,7 +27,7 @@ import torch
 
 from uvcg.harness.models.device import device
 from uvcg.harness.util.errors import (
-    ContractError,
+    InputError,
     ProcessLostError,
     describe_death,
     explained,
@@ -37,10 +37,12 @@ from uvcg.harness.util.errors import (
 Result = TypeVar("Result")
 
 PRELOADED = ["uvcg.harness.run.pipeline", "diffusers.models.autoencoders"]
-"""The same for every child, so that no protector's peak memory depends on the rest of the suite."""
+"""The modules that every forked child starts with, so that all peaks of memory count them alike."""
 
 # The fork server's socket lies in the temporary folder, and a socket's path is at most 107 bytes.
 _LONGEST_TEMPORARY_FOLDER = 70
+
+_SECONDS_BETWEEN_CHECKS = 0.25
 
 _parent: Connection | None = None
 
@@ -51,12 +53,15 @@ class Placement:
 
     gpu: str | None = None
     cores: tuple[int, ...] = ()
-    is_shared: bool = False
+    shares_device: bool = False
     """Other processes of this run use the same device."""
 
 
 class ChildProcess:
-    """Makes one call at a time. Functions, arguments and results travel by cloudpickle."""
+    """A process that makes one call at a time.
+
+    Functions, arguments and results travel by cloudpickle.
+    """
 
     def __init__(self, placement: Placement) -> None:
         # Owned by the parent, since a killed child would leave users' frames lying in it.
@@ -105,21 +110,27 @@ class ChildProcess:
 
     def close(self) -> None:
         """End the process at once, with any programs that it started."""
-        if self.is_alive():
-            _kill_with_descendants(self._process.pid)
+        assert self._process.pid is not None
+        _kill_with_programs(self._process.pid, self.is_alive())
         self._process.join()
         self._connection.close()
         self._scratch.cleanup()
 
     @staticmethod
-    def wait_for_any(children: Iterable["ChildProcess"], seconds: float | None = None) -> None:
-        """Wait until one of them has something for `poll`, or for so many seconds."""
-        wait([end for c in children for end in (c._connection, c._process.sentinel)], seconds)
+    def wait_for_any(children: Iterable["ChildProcess"]) -> None:
+        """Wait until one of the children has something for `poll`, but no longer than a moment."""
+        ends = [end for child in children for end in (child._connection, child._process.sentinel)]
+        wait(ends, _SECONDS_BETWEEN_CHECKS)
 
 
 def can_isolate() -> bool:
     """Whether methods are to run in child processes. A pool's daemon may not have any."""
     return isolation_is_wanted() and not multiprocessing.current_process().daemon
+
+
+def is_isolated() -> bool:
+    """Whether this process is a `ChildProcess`."""
+    return _parent is not None
 
 
 def call_isolated(call: Callable[[], Result]) -> Result:
@@ -139,27 +150,33 @@ def notify(notice: object) -> None:
 
 
 @contextmanager
-def sent_by_value(objects: Iterable[object]) -> Iterator[None]:
-    """Send these objects' classes as they are loaded, which their files may no longer be."""
-    names = {
-        type(each).__module__ for each in objects
-    } - cloudpickle.list_registry_pickle_by_value()
-    modules = [sys.modules[n] for n in names if n in sys.modules and not n.startswith("uvcg.")]
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
-    try:
+def sent_by_value(objects: Sequence[object]) -> Iterator[None]:
+    """Send these objects' classes to children as they are in memory, since their files may differ.
+
+    Raises:
+        InputError: if an object cannot be pickled, because it uses a lock for instance.
+    """
+    names = {type(each).__module__ for each in objects}
+    names -= cloudpickle.list_registry_pickle_by_value()
+    with ExitStack() as restore:
+        for name in names:
+            if name in sys.modules and not name.startswith("uvcg."):
+                cloudpickle.register_pickle_by_value(module := sys.modules[name])
+                restore.callback(cloudpickle.unregister_pickle_by_value, module)
+        for each in objects:
+            # Pydantic keeps the local variables of a function that defines a class. They would be
+            # sent too, and count towards the child's memory.
+            for base in type(each).__mro__:
+                if vars(base).get("__pydantic_parent_namespace__"):
+                    base.__pydantic_parent_namespace__ = None  # type: ignore[attr-defined]
+            try:
+                cloudpickle.dumps(each)
+            except Exception as error:  # Each kind of object refuses in its own way.
+                raise InputError(
+                    f"{type(each).__name__} cannot be sent to another process ({error}): "
+                    "name it as file.py:Class"
+                ) from error
         yield
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
-def can_send(value: object) -> bool:
-    """Whether a child process can be given this. It cannot if it holds a lock, for instance."""
-    try:
-        return call_isolated(partial(isinstance, value, object))
-    except (ContractError, pickle.PicklingError, TypeError, ValueError, RuntimeError):
-        return False
 
 
 def _start(*arguments: object) -> BaseProcess:
@@ -187,7 +204,7 @@ def _start(*arguments: object) -> BaseProcess:
 
 @contextmanager
 def _main_module_hidden() -> Iterator[None]:
-    """Otherwise the child runs the user's script again, and with it the call to `uvcg.run`."""
+    """Hide the user's script, which a new process would otherwise run again."""
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     try:
         yield
@@ -214,8 +231,14 @@ def _launching_python() -> Iterator[None]:
 def _serve(
     parent: Connection, environment: dict[str, str], cores: tuple[int, ...], threads: int
 ) -> None:
+    """Run in the child: set the process up, and make the parent's calls until it hangs up."""
     global _parent
     _parent = parent
+    gc.freeze()  # A collection would copy every page of the libraries that it was forked with.
+    if sys.platform != "win32":
+        os.setsid()  # The session finds the programs that it started, even after it has crashed.
+    os.dup2(2, 1)  # Standard output is the parent's, for tables and JSON.
+    sys.stdout = sys.stderr
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C for everyone.
     scratch = tempfile.tempdir = environment["TMPDIR"]
     threading.Thread(target=_die_with_parent, args=(scratch,), daemon=True).start()
@@ -230,8 +253,7 @@ def _serve(
                 outcome = "returned", cloudpickle.loads(call)()
             except BaseException as error:
                 outcome = "raised", explained(error)
-            for stream in (sys.stdout, sys.stderr):  # The process may be ended at any time now.
-                stream.flush()
+            sys.stderr.flush()  # The process may be ended at any time now.
             parent.send(outcome)
 
 
@@ -239,14 +261,22 @@ def _die_with_parent(scratch: str) -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         shutil.rmtree(scratch, ignore_errors=True)
-        _kill_with_descendants(os.getpid())
+        _kill_with_programs(os.getpid(), is_alive=True)
 
 
-def _kill_with_descendants(pid: int | None) -> None:
-    with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(pid)
-        family = [process, *process.children(recursive=True)]
-        # It goes first, lest it record the others' deaths as failures, unless it does the killing.
-        for member in reversed(family) if pid == os.getpid() else family:
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
+def _kill_with_programs(pid: int, is_alive: bool) -> None:
+    """Kill a child process, its descendants, and the orphans that remain in its session."""
+    family = []
+    if is_alive:
+        with suppress(psutil.NoSuchProcess):
+            family = [process := psutil.Process(pid), *process.children(recursive=True)]
+    if sys.platform != "win32":
+        for other in psutil.pids():
+            with suppress(OSError, psutil.NoSuchProcess):
+                if other and os.getsid(other) == pid:
+                    family.append(psutil.Process(other))
+    # The child dies first, or it would record its programs' deaths as failed cells. If the child
+    # is doing the killing, it has to die last.
+    for member in sorted(family, key=lambda member: member.pid == os.getpid()):
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            member.kill()

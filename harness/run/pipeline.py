@@ -18,7 +18,7 @@ from uvcg.harness.store.previews import MAX_FRAMES, save_preview
 from uvcg.harness.store.records import Record, Role
 from uvcg.harness.suite.cells import Cell
 from uvcg.harness.suite.methods import ResolvedMethod, missing_needs
-from uvcg.harness.util.errors import IncompatibleError, explained, is_disk_full
+from uvcg.harness.util.errors import ContractError, IncompatibleError, explained, is_disk_full
 from uvcg.harness.util.frames import Pixels
 from uvcg.harness.util.wording import without_folders
 
@@ -42,7 +42,7 @@ class Columns:
     protected: Branch
 
     def scores(self) -> dict[str, float]:
-        """By column. One is left out where its metric lacks an input, or is undefined."""
+        """The scores by column, less those whose metric lacks an input or is undefined."""
         return {
             metric.info.name + suffix: value
             for metric in self.cell.metrics
@@ -76,7 +76,7 @@ class Columns:
         other: HashedPixels,
         is_whole: bool = False,
     ) -> float | None:
-        """`is_whole` says that the clips have not been through the countermeasure."""
+        """Score one pair. `is_whole` says that it has not been through the countermeasure."""
         needs, (count, height, width, _) = metric.method.needs, other.pixels.shape
         has_target = self.cell.protection.footage.info.target is not None
         if missing_needs(metric.method, count, has_target, self._prompt is not None):
@@ -93,7 +93,7 @@ class Columns:
 
     @property
     def _prompt(self) -> str | None:
-        """An editor that takes no prompt is meant to give back what the caption describes."""
+        """The text that metrics get: the prompt, or the caption if the editor takes no prompt."""
         if self.cell.prompt:
             return self.cell.prompt.text
         return (self.cell.protection.footage.info.caption or None) if self.cell.editor else None
@@ -126,6 +126,9 @@ def run_cell(cell: Cell, editing: Editing, folder: Path, shared_device: bool = F
     clean = clean_branch(cell, editing)
     defended = _branch(cell, editing, pixels, cell.protected_edit_seed)
     scores = Columns(cell, clean, defended).scores()
+    clip = cell.protection.footage.info.name
+    if "".join(m.method.external_inputs(clip) for m in cell.methods[1:]) != cell.external_inputs:
+        raise ContractError("a file that one of its methods reads changed during the run")
 
     shown: dict[Role, Pixels] = {
         "original": clean.source.pixels,

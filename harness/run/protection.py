@@ -4,7 +4,7 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -16,7 +16,7 @@ from torch import Tensor
 from uvcg.harness.contracts import Protector, State, Window
 from uvcg.harness.models.device import device
 from uvcg.harness.run.cost import Meter
-from uvcg.harness.run.isolation import call_isolated, can_isolate, can_send
+from uvcg.harness.run.isolation import call_isolated, can_isolate, is_isolated
 from uvcg.harness.store import cache
 from uvcg.harness.store.environment import hardware
 from uvcg.harness.store.records import Cost
@@ -50,19 +50,16 @@ def seeded(*seed: object) -> Iterator[torch.Generator]:
 
 
 def protection_key(inputs: str) -> str:
-    """It leaves out the device's name, so that a cluster of mixed GPUs protects a clip once."""
+    """A protection's cache key. It leaves out the device's name, so mixed GPUs share the result."""
     machine = hardware()
     return digest("protect", inputs, machine.device, machine.dtype)
 
 
-def stage_key(*inputs: object) -> str:
-    """It names the device, so that the two edits of a cell never differ by their hardware."""
-    machine = hardware()
-    return digest(inputs, machine.name, machine.device, machine.dtype)
-
-
 class Journal:
-    """The windows stored under one key: in `folder`, or by default among the cache's stages."""
+    """A protection's finished windows, kept on disk so that it can be resumed.
+
+    They are stored under `key`: in `folder`, or by default in the stage cache.
+    """
 
     def __init__(self, key: str, folder: Path | None = None) -> None:
         self._key, self._folder = key, folder
@@ -79,13 +76,13 @@ class Journal:
 
     def add(self, pixels: Pixels, frames_done: int, state: State, cost: Cost) -> None:
         """Store one more window, with the totals and the state that follow it."""
-        self._write(self._windows, cache.Item.of(pixels))
+        self._write(self._windows, cache.CacheItem.of(pixels))
         self._windows += 1
         note = {"windows": self._windows, "frames": frames_done, "cost": cost.model_dump()}
-        self._write("state", cache.Item(state, note))
+        self._write("state", cache.CacheItem(state, note))
 
     def frames_done(self) -> int:
-        """How many frames it claims to hold, without reading them."""
+        """How many frames the journal lists. The frames themselves are not checked."""
         last = self._read("state")
         return int(last.note["frames"]) if last else 0
 
@@ -103,10 +100,10 @@ class Journal:
         for part in ("state", *range((last.note["windows"] if last else 0) + 1)):
             cache.remove(f"{self._key}-{part}", self._folder)
 
-    def _read(self, part: int | str) -> cache.Item | None:
+    def _read(self, part: int | str) -> cache.CacheItem | None:
         return cache.read(f"{self._key}-{part}", self._folder)
 
-    def _write(self, part: int | str, item: cache.Item) -> None:
+    def _write(self, part: int | str, item: cache.CacheItem) -> None:
         cache.write(f"{self._key}-{part}", item, self._folder)
 
 
@@ -178,10 +175,12 @@ def protected_windows(
     journal: Journal | None,
     on_progress: OnProgress = lambda _: None,
     shared_device: bool = False,
+    check_inputs: Callable[[], None] = lambda: None,
 ) -> Iterator[tuple[Pixels, Cost]]:
-    """Each window's protected frames, with the cost so far. The clip is read once, in step.
+    """Yield each window's protected frames, with the cost so far. The clip is read only once.
 
-    The windows that `journal` holds come first, and new ones are added to it.
+    The windows that `journal` holds come first, and new ones are added to it. `check_inputs` is
+    called before each is added, and raises if the protector's files have changed.
     """
     protector, frames = run.protector, iter(run.frames())
     done, state, earlier = journal.resume() if journal else (0, {}, None)
@@ -209,6 +208,7 @@ def protected_windows(
         protected, state = to_pixels(result[0]), result[1]
         del window, result  # They would count towards the next window's peak.
         check_budget(pixels, protected, run.epsilon, done)
+        check_inputs()
         done += len(pixels)
         assert meter.cost is not None
         if journal:
@@ -252,11 +252,12 @@ def _as_stored(state: State, where: torch.device) -> State:
 _MEMORY_FIELDS = {"peak_memory_bytes", "peak_allocated_bytes", "baseline_memory_bytes"}
 
 
-def needs_timing(protection: Protection, fresh: bool) -> bool:
-    """Whether the protector has to run."""
+def needs_running(protection: Protection, fresh: bool, is_timed: bool) -> bool:
+    """Whether the protector has to run. `is_timed` says that this run would store its cost."""
     if protection.published:
         return False
-    return fresh or not cache.contains(protection_key(protection.inputs))
+    item = None if fresh else cache.read(protection_key(protection.inputs))
+    return item is None or (is_timed and protection.protector.method.measurable and not item.note)
 
 
 def protected(protection: Protection, shared_device: bool = False) -> tuple[Pixels, Cost | None]:
@@ -267,7 +268,7 @@ def protected(protection: Protection, shared_device: bool = False) -> tuple[Pixe
     if not (item := cache.read(key)):
         # It was pruned or damaged, or its Slurm job was lost. Editors may be loaded here by now.
         timing = partial(time_protection, protection, shared_device=shared_device)
-        call_isolated(timing) if can_isolate() and can_send(timing) else timing()
+        call_isolated(timing) if can_isolate() else timing()
         if not (item := cache.read(key)):
             raise ContractError("the protected clip vanished from the cache: repeat the command")
     return item.pixels, Cost.model_validate(item.note) if item.note else None
@@ -286,14 +287,24 @@ def time_protection(
             The cache then gets the fastest round's time and the first round's memory.
 
     Returns:
-        The cost of each round that ran, if the protector is `measurable`.
+        The cost of each round that ran. No cost is returned or stored if the protector is not
+        `measurable`, or without isolation, where it would count other work and breakpoints.
     """
     key, footage = protection_key(protection.inputs), protection.footage
-    journal, info, method = Journal(key), footage.info, protection.protector.method
+    info, method = footage.info, protection.protector.method
+    is_timed = method.measurable and is_isolated()
+    # A timed run must not take up the windows of an untimed one, and with them their cost.
+    journal = Journal(key if is_timed else f"{key}-untimed")
+
+    def check_inputs() -> None:
+        protection.protector.require_unchanged()
+        if replace(protection).inputs != protection.inputs:
+            raise ContractError(f"the inputs of {protection} changed during the run")
+
     with cache.lock(key):
         if fresh_rounds:
             cache.remove(key)
-        elif cache.read(key):
+        elif not needs_running(protection, False, is_timed):
             return []
         target, epsilon, seed = footage.target(), protection.epsilon, protection.seed
         run = ProtectorRun(method, info.name, info.frames, footage.pixels, target, epsilon, seed)
@@ -307,13 +318,14 @@ def time_protection(
         for _ in range(rounds):
             if fresh_rounds:
                 journal.discard()
-            *_, cost = (cost for _, cost in protected_windows(run, journal, report, shared_device))
+            windows = protected_windows(run, journal, report, shared_device, check_inputs)
+            *_, cost = (cost for _, cost in windows)
             costs.append(cost)
         fastest = min(costs, key=lambda cost: cost.protect_seconds)
         note = fastest.model_dump() | costs[0].model_dump(include=_MEMORY_FIELDS)
         pixels = np.empty_like(footage.pixels())
         for index, frame in enumerate(chain.from_iterable(journal.windows())):
             pixels[index] = frame
-        cache.write(key, cache.Item.of(pixels, note if method.measurable else None))
+        cache.write(key, cache.CacheItem.of(pixels, note if is_timed else None))
         journal.discard()
-    return costs if method.measurable else []
+    return costs if is_timed else []

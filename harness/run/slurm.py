@@ -1,33 +1,97 @@
-"""Tasks as Slurm job arrays, through submitit."""
+"""Running tasks as Slurm job arrays, through submitit.
+
+The command's help reads `Slurm`'s defaults, so this module must stay quick to import.
+"""
 
 import os
 import shutil
 import subprocess
 import time
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TypeVar
 
-from uvcg.harness.models.device import describe_device, require_usable_gpu
-from uvcg.harness.run.cluster import Slurm
-from uvcg.harness.run.pipeline import unfinished
-from uvcg.harness.run.tasks import Task, run_on_workers
-from uvcg.harness.store.results import ResultFolder
 from uvcg.harness.util.errors import ContractError, InputError
 from uvcg.harness.util.files import digest
+from uvcg.harness.util.wording import counted
+
+Work = TypeVar("Work")
 
 _POLL_SECONDS = 5
+_COMMAND_SECONDS = 60
+# A controller that restarts is silent for a while, and has not thereby lost the jobs.
+_PATIENCE_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Slurm:
+    """The resources of each job. None leaves the choice to the cluster."""
+
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    jobs: int = 8
+    """How many jobs share each round's tasks. Slurm limits an array to 1,001."""
+    gpus: int = 1
+    """A job runs one worker on each GPU."""
+    gpu_type: str | None = None
+    cpus: int = 4
+    memory_gb: int | None = None
+    minutes: int = 240
+
+    def check(self) -> None:
+        """Raise `InputError` unless jobs can be submitted from here."""
+        if self.gpu_type and not self.gpus:
+            raise InputError("--gpu-type is of no use with --gpus 0: drop one of them")
+        if find_spec("submitit") is None:
+            raise InputError("--slurm needs submitit: install uvcg with its `slurm` extra")
+        if not shutil.which("sbatch"):
+            raise InputError("--slurm finds no sbatch: run it on the cluster's login node")
+        if failure := _slurm("squeue")[1]:
+            raise InputError(f"--slurm cannot follow its jobs, as {failure}: check the cluster")
+
+    def submitit_parameters(self) -> dict[str, object]:
+        """These resources, as submitit's `SlurmExecutor` takes it."""
+        gres = ":".join(filter(None, ("gpu", self.gpu_type, str(self.gpus))))
+        return {
+            "partition": self.partition,
+            "account": self.account,
+            "qos": self.qos,
+            "gres": gres if self.gpus else None,
+            "cpus_per_task": self.cpus,
+            # From Slurm 22.05 to 23.02, srun does not inherit this from sbatch.
+            "srun_args": [f"--cpus-per-task={self.cpus}"],
+            "mem": f"{self.memory_gb}G" if self.memory_gb else None,
+            "time": self.minutes,
+        }
+
+    def __str__(self) -> str:
+        gpus = counted(self.gpus, f"{self.gpu_type} GPU" if self.gpu_type else "GPU")
+        return f"Slurm, with {gpus} and {counted(self.cpus, 'core')} for each job"
 
 
 def run_on_slurm(
-    rounds: list[list[Task]], folder: ResultFolder, slurm: Slurm, on_tick: Callable[[], None]
+    run_shard: Callable[[list[Work]], None],
+    rounds: list[list[Work]],
+    folder: Path,
+    slurm: Slurm,
+    on_tick: Callable[[], None],
 ) -> None:
-    """Submit every round at once, each waiting for the one before, and wait for them all."""
+    """Submit each round as an array that waits for the round before, and wait for them all.
+
+    Args:
+        run_shard: What a job calls with its share of a round.
+        folder: The result folder, which names the jobs and gets their logs.
+        on_tick: Called every few seconds while they run.
+    """
     import submitit
 
     previous = None
     try:
         for tasks in filter(None, rounds):
-            executor = submitit.SlurmExecutor(folder.path / "slurm")
+            executor = submitit.SlurmExecutor(folder / "slurm")
             executor.update_parameters(
                 job_name=_job_name(folder),
                 dependency=f"afterany:{previous}" if previous else None,
@@ -36,58 +100,58 @@ def run_on_slurm(
             # Dealt in turn, each shard stays sorted by model and loads each model once.
             shards = [tasks[first :: slurm.jobs] for first in range(min(slurm.jobs, len(tasks)))]
             try:
-                jobs = executor.map_array(partial(_run_shard, folder, slurm.gpus), shards)
+                jobs = executor.map_array(run_shard, shards)
             except submitit.core.utils.FailedJobError as error:
                 reason = " ".join(str(error).split())
                 raise InputError(f"Slurm refused the jobs: {reason}") from error
             previous = jobs[0].job_id.partition("_")[0]
-        while _has_jobs(folder):
-            on_tick()
-            time.sleep(_POLL_SECONDS)
+        _wait_for_jobs(folder, on_tick)
+    except ContractError:
+        raise  # Only `squeue` has failed, and the jobs may yet finish their work.
     except BaseException:
         cancel_jobs(folder)
         raise
 
-    # Without accounting Slurm forgets how a job ended, so the records are the only evidence.
-    lost = ContractError("its Slurm job was cancelled, timed out or died: see slurm/ for its log")
-    _fail(rounds[-1], folder, lost)
+
+def cancel_jobs(folder: Path) -> None:
+    """End a result folder's jobs, which outlive a command that was killed or lost its terminal."""
+    if (folder / "slurm").is_dir() and shutil.which("scancel"):
+        _, failure = _slurm("scancel", f"--name={_job_name(folder)}")
+        if not failure:
+            _wait_for_jobs(folder)
 
 
-def _run_shard(folder: ResultFolder, gpus: int, tasks: list[Task]) -> None:
-    try:
-        require_usable_gpu(expected=gpus > 0)
-        print(f"Running on {describe_device()}.")
-    except InputError as error:
-        _fail(tasks, folder, error)
-        raise
-    run_on_workers([tasks], folder, max(1, gpus))
+def _wait_for_jobs(folder: Path, on_tick: Callable[[], None] = lambda: None) -> None:
+    answered = time.monotonic()
+    while True:
+        jobs, failure = _slurm("squeue", "--all", "--noheader", f"--name={_job_name(folder)}")
+        if not failure:
+            if not jobs:
+                return
+            answered = time.monotonic()
+        elif time.monotonic() - answered > _PATIENCE_SECONDS:
+            raise ContractError(
+                f"{failure}, and has for {_PATIENCE_SECONDS // 60} minutes. The jobs may still be "
+                "running: follow them with `uvcg status`, and then repeat the command"
+            )
+        on_tick()
+        time.sleep(_POLL_SECONDS)
 
 
-def _fail(tasks: list[Task], folder: ResultFolder, error: Exception) -> None:
-    for task in tasks:
-        for cell in task.pending(folder):
-            folder.write(unfinished(cell, error))
+def _job_name(folder: Path) -> str:
+    return f"uvcg-{digest(str(folder.resolve()))[:12]}"
 
 
-def cancel_jobs(folder: ResultFolder) -> None:
-    """End the folder's jobs, which outlive a command that was killed or lost its terminal."""
-    if (folder.path / "slurm").is_dir() and shutil.which("scancel"):
-        cancelled = _slurm("scancel", f"--name={_job_name(folder)}").returncode == 0
-        while cancelled and _has_jobs(folder):
-            time.sleep(1)
-
-
-def _job_name(folder: ResultFolder) -> str:
-    return f"uvcg-{digest(str(folder.path.resolve()))[:12]}"
-
-
-def _has_jobs(folder: ResultFolder) -> bool:
-    listing = _slurm("squeue", "--all", "--noheader", f"--name={_job_name(folder)}")
-    # A controller that does not answer just now has not thereby finished the jobs.
-    return listing.returncode != 0 or bool(listing.stdout.strip())
-
-
-def _slurm(*command: str) -> subprocess.CompletedProcess[bytes]:
-    """Run a command on the user's own jobs, free of their default filters and prompts."""
+def _slurm(program: str, *options: str) -> tuple[str, str | None]:
+    """Run a Slurm command on the user's own jobs. Returns its output, and how it failed if so."""
+    # These variables hold the user's default filters and prompts.
     plain = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
-    return subprocess.run([*command, "--me"], capture_output=True, env=plain, check=False)
+    command = [program, *options, "--me"]
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, env=plain, timeout=_COMMAND_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return "", f"{program} fails ({error})"
+    reason = " ".join(done.stderr.split()) or f"status {done.returncode}"
+    return done.stdout.strip(), f"{program} fails ({reason})" if done.returncode else None

@@ -13,8 +13,9 @@ from torch import Tensor
 
 from uvcg.harness.contracts import Countermeasure, Method, Metric, Sample
 from uvcg.harness.models.device import device
-from uvcg.harness.run.protection import seeded, stage_key
+from uvcg.harness.run.protection import seeded
 from uvcg.harness.store import cache
+from uvcg.harness.store.environment import hardware
 from uvcg.harness.suite.cells import Cell
 from uvcg.harness.suite.methods import ResolvedMethod
 from uvcg.harness.util.errors import ContractError, IncompatibleError, refusing_exit
@@ -83,7 +84,7 @@ class HashedPixels:
         return pixel_digest(self.pixels)
 
     def frames(self) -> Tensor:
-        """A fresh copy each time, since a method may write into its input."""
+        """The clip as floats. Each call makes a copy, since a method may write into its input."""
         return to_frames(self.pixels).to(device())
 
     def __iter__(self) -> Iterator[Pixels]:
@@ -114,9 +115,7 @@ def after_countermeasure(cell: Cell, clip: HashedPixels) -> HashedPixels:
             )
         return pixels
 
-    outside = choice.method.external_inputs(cell.protection.footage.info.name)
-    key = stage_key("countermeasure", clip.sha256, choice.identity, outside, seed)
-    return _cached(key, choice.method, seed, apply)
+    return _cached_clip(cell, choice, ("countermeasure", clip.sha256), seed, apply)
 
 
 class Editing:
@@ -155,7 +154,7 @@ class Editing:
             return pixels
 
         words = prompt.text, prompt.instruction, prompt.kind
-        return _cached(stage_key("edit", source, choice.identity, words), editor, seed, edit)
+        return _cached_clip(cell, choice, ("edit", source, words), seed, edit)
 
 
 def scored(
@@ -170,18 +169,16 @@ def scored(
     is_latent = metric.method.scope == "latent"
     victim = cell.judge if is_latent else None
 
-    def compute() -> cache.Item:
+    def compute() -> cache.CacheItem:
         try:
             value = score(metric.method, reference, other, target, prompt, victim)
         except IncompatibleError:
             value = None
-        return cache.Item(note=value)
+        return cache.CacheItem(note=value)
 
     digests = [clip and clip.sha256 for clip in (reference, other, target)]
     encoder = cell.judge_info.fingerprint if is_latent and cell.judge_info else None
-    outside = metric.method.external_inputs(cell.protection.footage.info.name)
-    key = stage_key("score", metric.identity, outside, digests, prompt, encoder)
-    value: float | None = cache.fetch(key, compute).note
+    value: float | None = _cached(cell, metric, ("score", digests, prompt, encoder), compute).note
     return value
 
 
@@ -191,10 +188,38 @@ def _mask(cell: Cell) -> Tensor:
     return (reframed(cell, HashedPixels(mask)).frames()[:, :1] > 0.5).float()
 
 
-def _cached(key: str, method: Method, seed: int, make: Callable[[], Pixels]) -> HashedPixels:
-    def compute() -> cache.Item:
-        method.load()
+def _cached_clip(
+    cell: Cell,
+    resolved: ResolvedMethod[Method],
+    inputs: object,
+    seed: int,
+    make: Callable[[], Pixels],
+) -> HashedPixels:
+    def compute() -> cache.CacheItem:
+        resolved.method.load()
         with seeded(seed):
-            return cache.Item.of(make())
+            return cache.CacheItem.of(make())
 
-    return HashedPixels(cache.fetch(key, compute).pixels)
+    return HashedPixels(_cached(cell, resolved, (inputs, seed), compute).pixels)
+
+
+def _cached(
+    cell: Cell,
+    resolved: ResolvedMethod[Method],
+    inputs: object,
+    compute: Callable[[], cache.CacheItem],
+) -> cache.CacheItem:
+    """A stage's output. It is stored only if the method's files stayed as they were planned."""
+    clip, machine = cell.protection.footage.info.name, hardware()
+    outside = resolved.method.external_inputs(clip)
+
+    def checked() -> cache.CacheItem:
+        item = compute()
+        resolved.require_unchanged()
+        if resolved.method.external_inputs(clip) != outside:
+            raise ContractError(f"the inputs of {resolved} changed during the run")
+        return item
+
+    # The key names the device, so that the two edits of a cell never differ by their hardware.
+    key = digest(inputs, resolved.identity, outside, machine.name, machine.device, machine.dtype)
+    return cache.fetch(key, checked)

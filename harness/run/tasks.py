@@ -7,41 +7,38 @@ from collections.abc import Callable, Hashable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Literal
 
 import torch
 
-from uvcg.harness.models.device import device, synchronise
+from uvcg.harness.models.device import describe_device, device, require_usable_gpu, synchronise
 from uvcg.harness.models.resident import release_models
 from uvcg.harness.run.isolation import ChildProcess, Placement, notify
 from uvcg.harness.run.pipeline import clean_branch, run_cell, unfinished
-from uvcg.harness.run.protection import needs_timing, time_protection
+from uvcg.harness.run.protection import needs_running, time_protection
 from uvcg.harness.run.stages import Editing
 from uvcg.harness.store.records import Cost
 from uvcg.harness.store.results import ResultFolder
 from uvcg.harness.suite.cells import Cell
-from uvcg.harness.util.errors import ProcessLostError, refusing_exit
+from uvcg.harness.util.errors import InputError, ProcessLostError, refusing_exit
 
 Stage = Literal["protect", "edit", "score"]
-
-# For the ETA: a frame's edit and its scores, in gradient evaluations of that frame.
-_RECONSTRUCT_WORK, _PROMPTED_WORK, _SCORE_WORK = 2, 100, 3
 
 
 @dataclass(frozen=True)
 class Notice:
-    """How far a task has got."""
+    """A worker's message about how far its task has got."""
 
     share: float
-    at_stake: list[str] | None = None
-    """Set as new work begins: the ids of the cells that a crash would now fail."""
+    cell_ids: list[str] | None = None
+    """Set as new work begins: the cells that a crash would now fail."""
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
     """Protecting a clip, editing a clean clip, or editing a protected one and scoring it."""
 
-    number: int
     stage: Stage
     cells: list[Cell]
     """The cells that depend on it."""
@@ -50,30 +47,20 @@ class Task:
 
     @property
     def models(self) -> Hashable:
-        """Equal for tasks that can share a process. A protection shares with nothing."""
+        """A value that tasks have in common if they can share a process. Protections never can."""
         cell = self.cells[0]
-        return self.number if self.stage == "protect" else cell.editor and cell.editor.model
+        return self if self.stage == "protect" else cell.editor and cell.editor.model
 
     def pending(self, folder: ResultFolder) -> list[Cell]:
         """Its cells that have no record yet."""
         return [cell for cell in self.cells if not folder.record_path(cell.id).exists()]
 
-    def has_work(self) -> bool:
-        """False for a protection that is at hand already."""
+    def has_work(self, folder: ResultFolder, is_timed: bool = True) -> bool:
+        """Whether any cell waits for it. `is_timed` is false where no cost would be stored."""
+        if not self.pending(folder):
+            return False
         protection = self.cells[0].protection
-        return self.stage != "protect" or needs_timing(protection, self.fresh_rounds > 0)
-
-    def work(self) -> float:
-        """Its size for the ETA, in gradient evaluations of one pixel."""
-        cell = self.cells[0]
-        clip = cell.protection.footage.info
-        if self.stage == "protect":
-            planned = cell.protection.protector.method.planned_evaluations(clip.frames)
-            return self.has_work() * max(planned, clip.frames) * clip.height * clip.width
-        edit = _PROMPTED_WORK if cell.prompt else _RECONSTRUCT_WORK if cell.editor else 0
-        each = edit + _SCORE_WORK * (self.stage == "score")
-        prompts = len({cell.prompt and cell.prompt.text for cell in self.cells})
-        return each * prompts * clip.frames * clip.height * clip.width
+        return self.stage != "protect" or needs_running(protection, self.fresh_rounds > 0, is_timed)
 
     def __str__(self) -> str:
         cell = self.cells[0]
@@ -97,12 +84,10 @@ def arrange(cells: list[Cell], fresh: bool = False) -> list[list[Task]]:
         "edit": ([cell for cell in cells if cell.editor], clean_edit),
         "score": (cells, scoring),
     }
-    rounds, count = [], 0
+    rounds = []
     for stage, (members, key) in groupings.items():
-        groups = enumerate(_grouped(members, key), count)
-        tasks = [Task(number, stage, group, int(fresh)) for number, group in groups]
+        tasks = [Task(stage, group, int(fresh)) for group in _grouped(members, key)]
         rounds.append(tasks if stage == "protect" else sorted(tasks, key=lambda t: str(t.models)))
-        count += len(tasks)
     return rounds
 
 
@@ -143,7 +128,7 @@ def perform(
 
 
 def _require_working_device(task: Task) -> None:
-    """After some CUDA errors, every later call in the same process fails too."""
+    """Give the process up after a CUDA error that would fail every later call too."""
     try:
         synchronise()
     except RuntimeError as error:
@@ -160,8 +145,6 @@ def _grouped(cells: Iterable[Cell], key: Callable[[Cell], Hashable]) -> list[lis
 OnTaskProgress = Callable[[Task, float], None]
 """Gets a task and the share of it that is done, which is 1 once it has ended."""
 
-_SECONDS_BETWEEN_CHECKS = 0.25
-
 
 def divide_machine(workers: int) -> list[Placement]:
     """A GPU for each worker, as far as they go round, and an equal share of the cores."""
@@ -177,7 +160,7 @@ def divide_machine(workers: int) -> list[Placement]:
             gpu=gpus[number % len(gpus)],
             cores=tuple(cores[(number * each + n) % len(cores)] for n in range(each)),
             # Workers on one CPU share its caches and memory, however the cores are split.
-            is_shared=workers > len(gpus),
+            shares_device=workers > len(gpus),
         )
         for number in range(workers)
     ]
@@ -204,30 +187,46 @@ def run_on_workers(
                     while queue and not worker.task:
                         worker.start(queue.popleft())
                 if busy := [worker.process for worker in team if worker.task and worker.process]:
-                    ChildProcess.wait_for_any(busy, _SECONDS_BETWEEN_CHECKS)
+                    ChildProcess.wait_for_any(busy)
                 queue.extendleft(filter(None, [worker.attend() for worker in team]))
     return [cost for worker in team for cost in worker.costs]
 
 
 def run_in_this_process(
     rounds: list[list[Task]], folder: ResultFolder, on_progress: OnTaskProgress
-) -> list[Cost]:
-    """Do the same with no isolation: a crash ends the run, and memory counts all that is here."""
+) -> None:
+    """Do the tasks without isolation, as a debugger needs. A crash ends the run."""
 
     def on_notice(task: Task, notice: Notice) -> None:
         on_progress(task, notice.share)
 
-    costs, models = [], object()
-    for task in (task for tasks in rounds for task in tasks):
-        cell_ids = [cell.id for cell in task.pending(folder)]
-        with folder.working_on(task.number, str(task), cell_ids):
-            if cell_ids and task.has_work():
-                if task.models != models:
-                    release_models()
-                    models = task.models
-                costs += perform(task, folder, False, partial(on_notice, task))
+    models: Hashable = None
+    for task in chain.from_iterable(rounds):
+        if task.has_work(folder, is_timed=False):
+            if task.models != models:
+                release_models()
+                models = task.models
+            with folder.working_on(str(task), [cell.id for cell in task.pending(folder)]):
+                perform(task, folder, False, partial(on_notice, task))
         on_progress(task, 1)
-    return costs
+
+
+def run_shard(folder: ResultFolder, gpus: int, tasks: list[Task]) -> None:
+    """Do one Slurm job's tasks, with a worker on each of its GPUs."""
+    try:
+        require_usable_gpu(expected=gpus > 0)
+        print(f"Running on {describe_device()}.")
+    except InputError as error:
+        fail_pending(tasks, folder, error)
+        raise
+    run_on_workers([tasks], folder, max(1, gpus))
+
+
+def fail_pending(tasks: list[Task], folder: ResultFolder, error: Exception) -> None:
+    """Record the error for each of the tasks' cells that has no record."""
+    for task in tasks:
+        for cell in task.pending(folder):
+            folder.write(unfinished(cell, error))
 
 
 class _Worker:
@@ -242,22 +241,24 @@ class _Worker:
         self.costs: list[Cost] = []
         self._models: Hashable = None
         self._marker = ExitStack()
-        self._at_stake: list[str] = []
+        self._cell_ids: list[str] = []
         self._began: float | None = None
 
     def start(self, task: Task) -> None:
         """Take a task on. One with nothing left to do ends at once."""
-        self.task, self._began = task, None
-        self._at_stake = [cell.id for cell in task.pending(self._folder)]
-        self._marker.enter_context(self._folder.working_on(task.number, str(task), self._at_stake))
-        if not (self._at_stake and task.has_work()):
-            self._finish(task)
+        if not task.has_work(self._folder):
+            self._on_progress(task, 1)
             return
+        self.task, self._began = task, None
+        self._cell_ids = [cell.id for cell in task.pending(self._folder)]
+        self._marker.enter_context(self._folder.working_on(str(task), self._cell_ids))
         self._on_progress(task, 0)
         if not (self.process and self.process.is_alive() and task.models == self._models):
             self._end_process()
             self.process, self._models = ChildProcess(self._placement), task.models
-        self.process.submit(partial(perform, task, self._folder, self._placement.is_shared, notify))
+        self.process.submit(
+            partial(perform, task, self._folder, self._placement.shares_device, notify)
+        )
 
     def attend(self) -> Task | None:
         """Follow the task under way. Returns it if its process was lost and cells are left."""
@@ -274,7 +275,7 @@ class _Worker:
         except ProcessLostError as error:
             self._end_process()
             for cell in task.pending(self._folder):
-                if cell.id in self._at_stake:
+                if cell.id in self._cell_ids:
                     self._folder.write(unfinished(cell, error))
             self._finish(task)
             return task if task.pending(self._folder) else None
@@ -286,8 +287,8 @@ class _Worker:
         self._marker.close()
 
     def _note(self, task: Task, notice: Notice) -> None:
-        if notice.at_stake:
-            self._at_stake, self._began = notice.at_stake, time.monotonic()
+        if notice.cell_ids:
+            self._cell_ids, self._began = notice.cell_ids, time.monotonic()
         self._on_progress(task, notice.share)
 
     def _check_time(self, task: Task) -> None:

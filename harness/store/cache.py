@@ -1,7 +1,7 @@
 """Each stage's output, stored under a digest of its inputs.
 
-An item's file holds a checksum, a line of JSON and then the bytes of each tensor. PyTorch is
-imported only to read or write one, so that `uvcg cache` starts at once.
+An item is a safetensors file, with its note and a checksum in the metadata. PyTorch is imported
+only to read or write one, so that `uvcg cache` starts at once.
 """
 
 import hashlib
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
+from safetensors import SafetensorError, safe_open
 
 from uvcg.harness.util.files import cache_folder, write_atomically
 from uvcg.harness.util.frames import Pixels
@@ -22,19 +23,17 @@ from uvcg.harness.util.frames import Pixels
 if TYPE_CHECKING:
     from torch import Tensor
 
-_CHECKSUM_BYTES = 32
-
 
 @dataclass(frozen=True)
-class Item:
-    """What is stored under one key."""
+class CacheItem:
+    """The tensors and the note that are stored under one key."""
 
     tensors: Mapping[str, "Tensor"] = field(default_factory=dict)
     note: Any = None
     """Anything that JSON can hold."""
 
     @classmethod
-    def of(cls, pixels: Pixels, note: Any = None) -> "Item":
+    def of(cls, pixels: Pixels, note: Any = None) -> "CacheItem":
         """An item that holds a clip."""
         import torch
 
@@ -55,47 +54,36 @@ def _path(key: str, folder: Path | None = None) -> Path:
     return (folder or stages_folder()) / key[:2] / key
 
 
-def contains(key: str) -> bool:
-    """Whether there is an item, sound or not."""
-    return _path(key).exists()
-
-
-def read(key: str, folder: Path | None = None) -> Item | None:
-    """The item, unless it is missing or damaged. Its tensors are the only copy in memory."""
-    import torch
-
+def read(key: str, folder: Path | None = None) -> CacheItem | None:
+    """The item under a key, unless it is missing or damaged."""
     try:
-        file = _path(key, folder).open("rb")
-    except FileNotFoundError:
-        return None
-    with file:
-        if file.read(_CHECKSUM_BYTES) != hashlib.file_digest(file, "sha256").digest():
-            return None
-        file.seek(_CHECKSUM_BYTES)
-        note, layout = json.loads(file.readline())
-        tensors = {}
-        for name, (dtype, shape) in layout.items():
-            tensors[name] = torch.empty(shape, dtype=getattr(torch, dtype))
-            file.readinto(_bytes_of(tensors[name]))
-    with suppress(FileNotFoundError):
+        with safe_open(_path(key, folder), "pt") as file:
+            metadata, names = file.metadata() or {}, file.keys()
+            # Copies, so that they outlive a file that is pruned.
+            tensors = {name: file.get_tensor(name).clone() for name in names}
         os.utime(_path(key, folder))  # Pruning drops what was used longest ago.
-    return Item(tensors, note)
+    except (FileNotFoundError, SafetensorError):
+        return None
+    note = metadata.get("note", "")
+    is_sound = metadata.get("checksum") == _checksum(tensors, note)
+    return CacheItem(tensors, json.loads(note)) if is_sound else None
 
 
-def write(key: str, item: Item, folder: Path | None = None) -> None:
+def write(key: str, item: CacheItem, folder: Path | None = None) -> None:
     """Store an item whole, or not at all."""
-    layout = {
-        name: (str(tensor.dtype).removeprefix("torch."), tensor.shape)
+    import torch
+    from safetensors.torch import save
+
+    # Copies, since safetensors refuses tensors that share memory.
+    tensors = {
+        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in item.tensors.items()
     }
-    head = json.dumps([item.note, layout]).encode() + b"\n"
-    parts = [_bytes_of(tensor.detach().cpu().contiguous()) for tensor in item.tensors.values()]
-    checksum = hashlib.sha256(head)
-    for part in parts:
-        checksum.update(part)
+    note = json.dumps(item.note)
+    content = save(tensors, {"note": note, "checksum": _checksum(tensors, note)})
     # Items hold people's footage, on machines that they may share.
     (folder or stages_folder()).mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_atomically(_path(key, folder), checksum.digest(), head, *parts)
+    write_atomically(_path(key, folder), content)
 
 
 def remove(key: str, folder: Path | None = None) -> None:
@@ -104,11 +92,11 @@ def remove(key: str, folder: Path | None = None) -> None:
 
 
 def lock(key: str) -> FileLock:
-    """Held while an item is computed, so that a second process waits instead of repeating it."""
+    """The lock to hold while computing an item, so that a second process waits for the result."""
     return FileLock(cache_folder() / "locks" / key)
 
 
-def fetch(key: str, compute: Callable[[], Item]) -> Item:
+def fetch(key: str, compute: Callable[[], CacheItem]) -> CacheItem:
     """The item, computed and stored first if need be."""
     if item := read(key):
         return item
@@ -139,9 +127,7 @@ def prune(keep_bytes: int) -> int:
     return removed
 
 
-def _bytes_of(tensor: "Tensor") -> memoryview:
-    """A contiguous tensor's own memory. NumPy lacks some of its types, such as bfloat16."""
-    import torch
+def _checksum(tensors: Mapping[str, "Tensor"], note: str) -> str:
+    from safetensors.torch import save
 
-    flat = tensor.as_strided((tensor.numel(),), (1,))
-    return flat.view(torch.uint8).numpy().data
+    return hashlib.sha256(save(dict(tensors), {"note": note})).hexdigest()

@@ -5,6 +5,7 @@ They may be a stranger's, so only JSON is parsed, and no link is followed out of
 
 import json
 import os
+import secrets
 import shutil
 import stat
 import time
@@ -22,7 +23,6 @@ from uvcg.harness.store.previews import PREVIEW_NAME
 from uvcg.harness.store.records import FORMAT, Manifest, Record, Role
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.files import write_atomically
-from uvcg.harness.util.progress import seconds_left
 from uvcg.harness.util.wording import plain
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -137,18 +137,18 @@ def _none(path: Path) -> Results:
 def _load_result_folder(folder: Path) -> Results | None:
     if not (folder / "records").is_dir():
         return None
-    files = sorted(_own(folder / "records").glob("[!.]*.json"), key=str)
-    if not (records := [read_model(Record, _own(file), "a record") for file in files]):
+    files = sorted(_plain(folder / "records").glob("[!.]*.json"), key=str)
+    if not (records := [read_model(Record, _plain(file), "a record") for file in files]):
         return None
     manifest = folder / "manifest.json"
-    manifests = [read_model(Manifest, _own(manifest), "a manifest")] if manifest.exists() else []
+    manifests = [read_model(Manifest, _plain(manifest), "a manifest")] if manifest.exists() else []
     return Results(records, manifests, _find_previews(folder))
 
 
 def _load_saved_runs(folder: Path) -> Results | None:
     machines = [path for path in folder.iterdir() if path.is_dir() and not path.is_symlink()]
     files = [file for path in (folder, *machines) for file in path.glob("[0-9]" * 4 + "_*.json")]
-    history = _in_order(filter(None, (_read_saved_run(_own(file)) for file in files)))
+    history = _in_order(filter(None, (_read_saved_run(_plain(file)) for file in files)))
     return Results(history[-1].records, history=history) if history else None
 
 
@@ -159,7 +159,7 @@ def _read_saved_run(path: Path) -> SavedRun | None:
     return SavedRun(path.stem, records) if records else None
 
 
-def _own(path: Path) -> Path:
+def _plain(path: Path) -> Path:
     """Refuse a link, which could lead anywhere, and a pipe or device, which might never end."""
     if stat.S_IFMT(path.lstat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
         raise InputError(plain(f"{path} is a link or a special file; put a plain copy there"))
@@ -167,7 +167,7 @@ def _own(path: Path) -> Path:
 
 
 def _find_previews(folder: Path) -> dict[str, Path]:
-    """Listing the folder, rather than trusting the records' paths, keeps every read inside it."""
+    """List a folder's previews. The records' own paths are not trusted to stay inside it."""
     previews = folder / "previews"
     if previews.is_symlink() or not previews.is_dir():
         return {}
@@ -200,7 +200,7 @@ REPORT_NAMES = (
 
 
 class _Export(BaseModel):
-    """Enough of leaderboard.json to know it by."""
+    """The fields by which a leaderboard.json is recognised as ours."""
 
     format: int
     entries: list[object]
@@ -222,22 +222,6 @@ def holds_our_output(out: Path) -> bool:
             read_model(model, out / name, name)
             return True
     return False
-
-
-@dataclass(frozen=True)
-class Activity:
-    """How far a run has got, in units of work that are roughly alike in time."""
-
-    running: dict[str, list[str]]
-    """The ids of the cells of each task under way, by its description."""
-    work_done: float
-    work: float
-    elapsed_seconds: float
-
-    @property
-    def eta_seconds(self) -> float | None:
-        """The time left at the pace so far, once a first task has ended."""
-        return seconds_left(self.elapsed_seconds, self.work_done, self.work)
 
 
 @dataclass(frozen=True)
@@ -267,7 +251,7 @@ class ResultFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Be the folder's only run."""
+        """Lock the folder against other runs. Refuse it if it holds someone else's files."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file: give --out a folder")
         if not (self.path / "manifest.json").exists():
@@ -290,14 +274,8 @@ class ResultFolder:
         Returns:
             How many finished records of an earlier plan were moved to superseded/.
         """
-        path = self.path / "manifest.json"
-        if path.exists():
-            try:
-                Manifest.model_validate_json(path.read_bytes())
-            except ValidationError:
-                raise InputError(
-                    f"{path} is not from this version of uvcg: choose another --out"
-                ) from None
+        if (path := self.path / "manifest.json").exists():
+            read_model(Manifest, path, "a manifest")  # Someone else's file must not be replaced.
         write_atomically(path, manifest.model_dump_json(indent=1) + "\n")
         moved = 0
         for file in (self.path / "records").glob("*.json"):
@@ -315,27 +293,18 @@ class ResultFolder:
             (self.path / "superseded").mkdir(exist_ok=True)
             file.replace(self.path / "superseded" / f"{cell_id}-{time.time_ns()}.json")
 
-    def announce(self, work: Sequence[float]) -> None:
-        """Note the work of each task to come, by its number."""
-        shutil.rmtree(self._tasks, ignore_errors=True)
-        write_atomically(self._tasks / "plan", json.dumps({"start": time.time(), "work": work}))
-
     @contextmanager
-    def working_on(self, number: int, description: str, cells: list[str]) -> Iterator[None]:
-        """Mark a task as running within the block, and as done after it."""
+    def working_on(self, description: str, cell_ids: list[str]) -> Iterator[None]:
+        """Mark a task and its cells as running, for as long as the block lasts."""
+        marker = self._tasks / f"{secrets.token_hex(8)}.running"
         # The lock dies with its process, so a killed task never looks like a running one.
-        marker = self._tasks / f"{number}.running"
-        with FileLock(self._tasks / f"{number}.lock"):
-            write_atomically(marker, json.dumps([description, cells]))
+        with FileLock(marker.with_suffix(".lock")):
+            write_atomically(marker, json.dumps([description, cell_ids]))
             yield
-            with suppress(FileNotFoundError):  # A later run may have taken the folder over.
-                marker.replace(marker.with_suffix(".done"))
+            marker.unlink(missing_ok=True)  # A later run may have taken the folder over.
 
-    def activity(self) -> Activity:
-        """What the folder's run is doing, as any process on any node can see it."""
-        if not (self._tasks / "plan").exists():
-            return Activity({}, 0, 0, 0)
-        plan = json.loads((self._tasks / "plan").read_bytes())
+    def running(self) -> dict[str, list[str]]:
+        """The cell ids of each task under way, by its description. Any node can read them."""
         running = {}
         for marker in self._tasks.glob("*.running"):
             try:
@@ -343,11 +312,9 @@ class ResultFolder:
                     pass
             except Timeout:
                 with suppress(FileNotFoundError):
-                    description, cells = json.loads(marker.read_bytes())
-                    running[description] = cells
-        finished = {int(marker.stem) for marker in self._tasks.glob("*.done")}
-        done = sum(work for number, work in enumerate(plan["work"]) if number in finished)
-        return Activity(running, done, sum(plan["work"]), time.time() - plan["start"])
+                    description, cell_ids = json.loads(marker.read_bytes())
+                    running[description] = cell_ids
+        return running
 
     def end(self) -> None:
         """Remove the marks of the run's tasks."""
@@ -359,7 +326,7 @@ class ResultFolder:
             manifest = Manifest.model_validate_json((self.path / "manifest.json").read_bytes())
         except (OSError, ValidationError):
             raise InputError(f"{self.path} is not a result folder: give a run's --out") from None
-        running = {cell for cells in self.activity().running.values() for cell in cells}
+        running = {cell for cells in self.running().values() for cell in cells}
         recorded = {file.stem for file in (self.path / "records").glob("*.json")}
         counts = Counter(dict.fromkeys(("done", "skipped", "failed", "running", "remaining"), 0))
         for cell in manifest.cells:

@@ -190,7 +190,10 @@ class Cell:
             (self.id, self.suite, job.inputs, self.external_inputs, self.judge_info),
             [method.recorded for method in self.methods],
             (job.footage.info, job.budget),
-            [os.environ.get(variable) for variable in ("UVCG_DEVICE", "UVCG_DTYPE")],
+            [
+                os.environ.get(variable)
+                for variable in ("UVCG_DEVICE", "UVCG_DTYPE", "UVCG_ISOLATE")
+            ],
         )
 
     def verdict(self, cost: Cost | None) -> Verdict | None:

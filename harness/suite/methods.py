@@ -38,6 +38,7 @@ from uvcg.harness.util.sources import (
     home_of,
     package_of,
     source_file,
+    stamps,
 )
 from uvcg.harness.util.terms import CountermeasureRole, MetricRole, ModelInfo, ProtectorRole
 from uvcg.harness.util.wording import public_path, public_value
@@ -332,12 +333,15 @@ class ResolvedMethod(Generic[AnyMethod]):
     encoders: list[EncoderInfo]
     """The encoders of those of its models that have a readable one, the main one first."""
     skip_reason: str | None
+    weight_stamps: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    """The size and time of each file of its checkpoints, which are too large to hash again."""
 
     @classmethod
     @refusing_exit()
     def resolve(cls, spec: MethodSpec) -> Self:
         """Build the method, fetch its weights and read the files that it names."""
         method: Method = spec.create()
+        weight_stamps = stamps(file for each in method.checkpoints() for file in each.files())
         models = [(weights.name, weights.describe()) for weights in method.checkpoints()]
         skip_reason = None
         try:
@@ -371,6 +375,7 @@ class ResolvedMethod(Generic[AnyMethod]):
             model=next(iter([*encoders, *named]), None),
             encoders=list(encoders.values()),
             skip_reason=skip_reason,
+            weight_stamps=weight_stamps,
         )
         vars(resolved)["method"] = method
         return resolved
@@ -392,6 +397,19 @@ class ResolvedMethod(Generic[AnyMethod]):
         if self.code and not self.spec.instance and _code(self.spec, method) != self.code:
             raise ContractError(f"the code of {self.info.name} changed during the run")
         return method
+
+    def require_unchanged(self) -> None:
+        """Raise `ContractError` if its files or weights are no longer those of its `identity`."""
+        files: dict[str, str] = {}
+        _pinned(self.spec, self.method, files)
+        changed = [name for name, sha256 in self.info.files.items() if files.get(name) != sha256]
+        now = stamps(self.weight_stamps)
+        changed += [file for file, was in self.weight_stamps.items() if now.get(file) != was]
+        if changed:
+            raise ContractError(
+                f"{changed[0]} changed during the run: give {self.info.name} a copy that nothing "
+                "writes to, and repeat the command"
+            )
 
     def skipped(self, reason: str) -> Self:
         """A copy whose cells are skipped."""

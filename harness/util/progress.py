@@ -59,19 +59,15 @@ def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
 
-def seconds_left(elapsed: float, done: float, total: float) -> float | None:
-    """The seconds that the rest of the work will take at the pace so far, or None at its start."""
-    return elapsed * (total - done) / done if done else None
-
-
 class ProgressBar:
     """A bar with an ETA for `total` units of work. Without a terminal it prints a line at times."""
 
-    def __init__(self, console: "Console", total: float) -> None:
+    def __init__(self, console: "Console", total: float, has_eta: bool = True) -> None:
+        """`has_eta` is false where equal shares of the total take very unequal times."""
         from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
         from rich.table import Column
 
-        self._console, self._total = console, total
+        self._console, self._total, self._has_eta = console, total, has_eta
         self._start = time.monotonic()
         self._description = self._text = "starting"
         self.done = 0.0
@@ -102,8 +98,10 @@ class ProgressBar:
         """Set the work done so far and, if given, what is under way."""
         self.done = min(done, self._total)
         self._description = description or self._description
-        left = seconds_left(time.monotonic() - self._start, self.done, self._total)
-        self._text = ("" if left is None else f"ETA {clock(left)}  ") + self._description
+        self._text = self._description
+        if self._has_eta and self.done:
+            left = (time.monotonic() - self._start) * (self._total - self.done) / self.done
+            self._text = f"ETA {clock(left)}  {self._text}"
         self._bar.update(self._task, completed=self.done, description=self._text)
 
     def advance(self, work: float) -> None:

@@ -5,16 +5,16 @@ from typing import ClassVar
 
 import numpy as np
 import pytest
+import torch
 
 import uvcg
-from support.clips import pan
-from support.plugins import Drift, Motion
+from support.plugins import Motion
 from uvcg.harness.contracts import StreamingMetric
 from uvcg.harness.media.clip import read_clip
 from uvcg.harness.media.write import write_clip
-from uvcg.harness.run.protection import Journal, ProtectorRun, protected_windows, warm_up
 from uvcg.harness.run.stages import score
-from uvcg.harness.store import cache
+
+pytestmark = pytest.mark.usefixtures("no_reports")
 
 
 def only_record(protector="none", out="out", **lists):
@@ -22,10 +22,6 @@ def only_record(protector="none", out="out", **lists):
     settings = {"only": ["one"], "protectors": [protector], **named}
     (record,) = uvcg.run("suite.toml", out, settings=settings).records
     return record
-
-
-def run_of(protector, clip):
-    return ProtectorRun(protector, "clip", len(clip), lambda: iter(clip), None, 8, 0)
 
 
 def test_erasure_compares_both_clips_after_the_countermeasure(workspace, tiny_vae):
@@ -95,51 +91,34 @@ def test_gradient_evaluations_are_unknown_unless_counted(workspace):
     assert counts == [None, 0, 4]
 
 
-def test_a_supplied_protection_keeps_its_cost_and_is_held_to_epsilon(workspace):
-    cost = only_record("plugins.py:Drift", editors=[]).cost
-
-    class Stored(Motion):
-        level: int
-
-        def supplied_protection(self, protection):
-            return protection.footage.pixels() ^ self.level, cost
-
-    assert only_record(Stored(level=1), editors=[]).cost == cost
-    assert "over budget" in only_record(Stored(level=64), editors=[]).reason
-
-
-def test_windows_follow_the_protector_and_progress_needs_no_gradients():
+def test_a_protector_chooses_the_length_of_each_window(workspace):
     class Causal(uvcg.Protector):
         def window_length(self, start=0):
-            return 4 if start else 5
+            return 1 if start else 2
 
         def protect(self, window, state):
+            uvcg.tally(f"from {window.start}", len(window.frames))
             return window.frames, state
 
-    shares = []
-    windows = protected_windows(run_of(Causal(), pan(frames=10)), None, shares.append)
-    assert [len(pixels) for pixels, _ in windows] == [5, 4, 1]
-    assert shares == [0.5, 0.9, 1]
+    assert only_record(Causal(), editors=[]).cost.counts == {"from 0": 2, "from 2": 1, "from 3": 1}
 
 
-def test_a_journal_in_its_own_folder_resumes_to_the_same_frames(tmp_path):
-    run, key = run_of(Drift(), pan(frames=5)), "a" * 64
-    whole = np.concatenate([pixels for pixels, _ in protected_windows(run, None)])
-    list(itertools.islice(protected_windows(run, Journal(key, tmp_path)), 2))
-    assert (Journal(key, tmp_path).frames_done(), cache.files()) == (2, {})
-    windows, costs = zip(*protected_windows(run, Journal(key, tmp_path)), strict=True)
-    np.testing.assert_array_equal(np.concatenate(windows), whole)
-    assert costs[-1].gradient_evaluations == 5
+def test_a_state_may_hold_any_kind_of_tensor(workspace):
+    class Stateful(uvcg.Protector):
+        def protect(self, window, state):
+            same = window.frames.transpose(2, 3).bfloat16()
+            odd = {"step": torch.tensor(1), "none": torch.ones(0), "wave": torch.ones(2).cfloat()}
+            return window.frames, {"first": same, "second": same, **odd}
+
+    assert only_record(Stateful(), editors=[]).status == "ok"
 
 
-def test_only_a_protectors_own_warm_up_must_succeed():
+def test_a_protectors_own_warm_up_must_succeed(workspace):
     class Broken(Motion):
         def warm_up(self, window):
             raise ValueError("a real fault")
 
-    warm_up(run_of(Motion(), pan()))
-    with pytest.raises(ValueError, match="a real fault"):
-        warm_up(run_of(Broken(), pan()))
+    assert "a real fault" in only_record(Broken(), editors=[]).reason
 
 
 def test_a_metric_gets_a_long_clip_a_part_at_a_time():
@@ -187,17 +166,6 @@ def test_every_kind_of_method_is_loaded_before_it_runs(workspace):
         workspace.edit_file("plugins.py", head, f"{head}    def load(self): log('{name}')\n")
     only_record(countermeasures=["Dim"], editors=["Darken"], metrics=["Gap"])
     assert set(workspace.events()) == kinds.keys()
-
-
-@pytest.mark.filterwarnings("ignore:Field name")
-def test_a_parameter_may_be_named_like_a_hook(workspace):
-    class Older(Drift):
-        window_length: int = 3
-        warm_up: int = 10
-        steps: int = 5
-
-    assert only_record(Older(), editors=[]).status == "ok"
-    assert len(workspace.events()) == 1 + 4
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Submitting an entry, running beside it, verifying it, and reproducing a record."""
+"""Submitting an entry, running beside it, and verifying it."""
 
 import json
 import shutil
@@ -13,16 +13,25 @@ from uvcg.harness.media.codec import transcode
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.store import entries
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 VERIFY = "verify", "entries/drift.zip", "--suite", "suite.toml"
 
 
+@pytest.fixture(scope="module")
+def kept(tmp_path_factory):
+    return tmp_path_factory.mktemp("submitted")
+
+
 @pytest.fixture
-def submitted(workspace):
-    """A workspace with Drift's entry, whose maker's cache is gone."""
-    assert workspace.run() == 0
-    assert workspace.uvcg("cache", "--prune", 0) == 0
-    assert workspace.uvcg("submit", "out", "-o", "entries/drift.zip") == 0
-    workspace.events()
+def submitted(workspace, kept):
+    """A workspace with a run and Drift's entry from it, but not its cache. They are made once."""
+    if not (kept / "entries").exists():
+        assert workspace.run(out=kept / "out") == 0
+        assert workspace.uvcg("cache", "--prune", 0) == 0
+        assert workspace.uvcg("submit", kept / "out", "-o", kept / "entries/drift.zip") == 0
+        workspace.events()
+    shutil.copytree(kept, workspace.path, dirs_exist_ok=True)
     return workspace
 
 
@@ -116,7 +125,8 @@ def test_a_recompressed_copy_is_rescored_and_other_footage_is_refused(workspace)
     assert run_with_entries(workspace) == 0
     assert "Your copy of one differs" in workspace.stderr
     assert protections(workspace) == []
-    assert workspace.scores("again") != workspace.scores()
+    before, after = ([r.scores for r in workspace.records(out)] for out in ("out", "again"))
+    assert sum(scores not in before for scores in after) == 2
     assert workspace.uvcg(*VERIFY) == 0
     assert "recompressed" in workspace.stdout
 
@@ -196,20 +206,6 @@ def test_a_bad_entry_is_refused_with_its_cause(submitted):
         assert (submitted.uvcg(*VERIFY), words in submitted.stderr) == (2, True), words
 
 
-def test_reproduce_runs_the_cell_again_and_fails_on_an_edited_score(workspace):
-    assert workspace.run() == 0
-    record = next(record for record in workspace.records() if record.protector.name == "Drift")
-    path = workspace.path / "out" / "records" / f"{record.id}.json"
-    workspace.events()
-    assert workspace.uvcg("reproduce", path, "--tolerance", 0) == 0
-    assert {"edit", f"protect {record.clip.name} 0"} <= set(workspace.events())
-
-    edited = record.model_copy(update={"scores": record.scores | {"ssim": 2.0}})
-    path.write_text(edited.model_dump_json())
-    assert workspace.uvcg("reproduce", path) == 1
-    assert "ssim is claimed as 2" in workspace.stdout
-
-
 def test_an_entry_never_stands_in_under_a_changed_default(workspace):
     workspace.edit_file("plugins.py", "    strength: float", "    version = 1\n    strength: float")
     assert workspace.run() == workspace.uvcg("submit", "out", "-o", "entries/drift.zip") == 0
@@ -242,13 +238,3 @@ def test_imported_frames_join_as_an_entry_but_never_replace_newer_ones(workspace
     write_clip("theirs/one.mkv", read_clip("one.mkv") ^ 1, overwrite=True)
     assert run_with_entries(workspace, *settings) == 0
     assert workspace.records("again")[0].scores["psnr-visibility"] == pytest.approx(48.13, abs=0.01)
-
-
-def test_reproduce_finds_a_plugin_that_the_command_line_added(workspace, monkeypatch):
-    (elsewhere := workspace.path / "elsewhere").mkdir()
-    shutil.copy("plugins.py", elsewhere / "mine.py")
-    monkeypatch.chdir(elsewhere)
-    options = "--set", 'protectors=["mine.py:Drift"]', "--set", 'only=["one"]'
-    assert workspace.uvcg("run", "../suite.toml", "--out", "out", *options) == 0
-    (record,) = (elsewhere / "out" / "records").iterdir()
-    assert workspace.uvcg("reproduce", record, "--folder", "..") == 0

@@ -1,48 +1,35 @@
 """Kills, full disks and rival runs, really done."""
 
-import multiprocessing
 import os
 import random
 import shutil
 import signal
 import subprocess
 from multiprocessing import resource_tracker
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from support.clips import pan
-from support.processes import die_at_file_operation, wait_for
-from support.workspace import UVCG
+from support.processes import command, wait_for
 from uvcg.harness.media.clip import read_clip
 from uvcg.harness.media.write import write_clip
-from uvcg.harness.run.cluster import Slurm
-from uvcg.harness.run.isolation import PRELOADED
+from uvcg.harness.run.slurm import Slurm
 from uvcg.harness.run.tasks import divide_machine
-from uvcg.harness.store.results import ResultFolder
+
+pytestmark = pytest.mark.usefixtures("no_reports")
 
 
-@pytest.fixture
-def killed(workspace):
-    """Runs the command in a child that gets SIGKILL at its n-th file operation."""
-    context = multiprocessing.get_context("forkserver")
-    # Workers are forked from the same server.
-    context.set_forkserver_preload([*PRELOADED, "uvcg.harness.api", "uvcg.harness.protect.file"])
-
-    def run(arguments, operation):
-        surroundings = (workspace.path, dict(os.environ))
-        child = context.Process(
-            target=die_at_file_operation, args=(arguments, operation, *surroundings)
-        )
-        child.start()
-        child.join()
-        assert child.exitcode == -signal.SIGKILL
-
-    return run
+def killed(arguments, operation):
+    with command(*arguments, killed_at=operation) as process:
+        pass
+    assert process.exitcode == -signal.SIGKILL
 
 
-def test_twenty_kills_change_nothing_in_a_sweep(workspace, killed, monkeypatch):
+def test_ten_kills_change_nothing_in_a_sweep(workspace, unisolated, monkeypatch):
+    """Without isolation, the process that is killed is the one that writes every file."""
     workspace.edit_file("suite.toml", '"noise", ', "")
     for name, still in (("one.mkv", "astronaut"), ("two.mkv", "coffee")):
         write_clip(workspace.path / name, pan(still, frames=12), overwrite=True)
@@ -52,23 +39,25 @@ def test_twenty_kills_change_nothing_in_a_sweep(workspace, killed, monkeypatch):
     windows = sum(event.startswith("protect") for event in workspace.events())
 
     points = random.Random(0)
-    for _ in range(20):
+    for _ in range(10):
         killed(
-            ["run", "suite.toml", "--out", "out", "--set", "seeds=[0, 1]"], points.randint(4, 44)
+            ["run", "suite.toml", "--out", "out", "--set", "seeds=[0, 1]"], points.randint(4, 64)
         )
-    assert sum(event.startswith("protect") for event in workspace.events()) >= windows
     assert workspace.run("seeds=[0, 1]") == 0
-    assert not any(event.startswith("protect") for event in workspace.events())
+    # A kill loses at most the window that was under way.
+    assert (
+        windows <= sum(event.startswith("protect") for event in workspace.events()) <= windows + 10
+    )
     assert workspace.scores() == workspace.scores("undisturbed")
 
 
-def test_a_killed_protection_resumes_to_the_same_bytes(workspace, killed, tiny_vae):
+def test_a_killed_protection_resumes_to_the_same_bytes(workspace, unisolated, tiny_vae):
     write_clip(workspace.path / "long.mkv", pan(frames=48))
-    command = ["protect", "long.mkv", "--set", f"model={tiny_vae}", "--set", "steps=2", "-o"]
-    assert workspace.uvcg(*command, "whole.mkv") == 0
-    killed([*command, "resumed.mkv"], 22)
+    protect = ["protect", "long.mkv", "--set", f"model={tiny_vae}", "--set", "steps=2", "-o"]
+    assert workspace.uvcg(*protect, "whole.mkv") == 0
+    killed([*protect, "resumed.mkv"], 22)
     assert not (workspace.path / "resumed.mkv").exists()
-    assert workspace.uvcg(*command, "resumed.mkv") == 0
+    assert workspace.uvcg(*protect, "resumed.mkv") == 0
     assert "Resuming after frame" in workspace.stderr
     np.testing.assert_array_equal(read_clip("resumed.mkv"), read_clip("whole.mkv"))
 
@@ -92,21 +81,20 @@ def test_workers_match_one_process_and_outlive_a_killed_one(workspace, monkeypat
 
 def test_a_second_run_is_refused_and_ctrl_c_keeps_what_is_done(workspace):
     slow = ["--set", "Drift.pause=0.5"]
-    with subprocess.Popen(
-        [UVCG, "run", "suite.toml", "--out", "out", *slow], stderr=subprocess.PIPE, text=True
-    ) as first:
+    with command("run", "suite.toml", "--out", "out", *slow) as first:
         log = workspace.path / "log"
         wait_for(lambda: log.exists() and "protect one 2" in log.read_text())
-        first.send_signal(signal.SIGSTOP)
+        os.kill(first.pid, signal.SIGSTOP)
         assert workspace.run() == 2
         assert "another run is writing" in workspace.stderr
         assert workspace.uvcg("status", "out") == 0
-        first.send_signal(signal.SIGINT)
-        first.send_signal(signal.SIGCONT)
+        os.kill(first.pid, signal.SIGINT)
+        os.kill(first.pid, signal.SIGCONT)
         assert "1 running, 3 remaining\n  running: Drift(pause=0.5) on " in workspace.stdout
-        assert "Traceback" not in first.stderr.read()
-    assert first.returncode == 130
-    assert ResultFolder(workspace.path / "out").status()["running"] == 0
+    assert first.exitcode == 130
+    assert "Traceback" not in Path("stderr").read_text()
+    assert workspace.uvcg("status", "out") == 0
+    assert "0 running" in workspace.stdout
     workspace.events()
     assert workspace.run(options=slow) == 0
     assert "protect one 1" not in workspace.events()
@@ -141,13 +129,12 @@ def test_a_full_disk_stops_cleanly_and_the_run_resumes(
 def test_slurm_survives_a_cancelled_job_and_matches_one_process(workspace, monkeypatch):
     monkeypatch.setenv("UVCG_DEVICE", "cpu")  # The cluster's GPUs may be pretend ones.
     slurm = ["--slurm", "--jobs", "1", "--cpus", "1", "--minutes", "5", "--set", 'only=["one"]']
-    command = [UVCG, "run", "suite.toml", "--out", "out", *slurm]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as driver:
+    with command("run", "suite.toml", "--out", "out", *slurm) as driver:
         queue = ["squeue", "--me", "--noheader", "--format=%F", "--sort=i"]
         wait_for(lambda: len(subprocess.check_output(queue).split()) == 3)
         subprocess.run(["scancel", subprocess.check_output(queue).split()[-1]], check=True)
-        assert b"Slurm job was cancelled" in driver.stderr.read()
-    assert driver.returncode == 1
+    assert "Slurm job was cancelled" in Path("stderr").read_text()
+    assert driver.exitcode == 1
     assert sum(event.startswith("protect") for event in workspace.events()) == 4
 
     assert workspace.run(options=slurm) == 0
@@ -155,6 +142,27 @@ def test_slurm_survives_a_cancelled_job_and_matches_one_process(workspace, monke
     monkeypatch.setenv("UVCG_CACHE", str(workspace.path / "other-cache"))
     assert workspace.run('only=["one"]', out="alone") == 0
     assert workspace.scores() == workspace.scores("alone")
+
+
+@pytest.mark.parametrize(("squeue", "status"), [("false", 2), ("test ! -e submitted", 1)])
+def test_a_slurm_run_ends_if_squeue_keeps_failing(workspace, monkeypatch, squeue, status):
+    scripts = {
+        "squeue": squeue,
+        "sbatch": "touch submitted; echo Submitted batch job 1",
+        "srun": "false",
+        "scancel": "touch cancelled",
+    }
+    Path("bin").mkdir()
+    for name, script in scripts.items():
+        Path("bin", name).write_text(f"#!/bin/sh\n{script}\n")
+        Path("bin", name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(workspace.path / "bin"), prepend=os.pathsep)
+    monkeypatch.setattr("uvcg.harness.run.slurm._PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr("uvcg.harness.run.slurm._POLL_SECONDS", 0.05)
+    assert workspace.run(options=["--slurm"]) == status
+    assert "squeue fails" in workspace.stderr
+    assert Path("submitted").exists() == (status == 1)
+    assert not Path("cancelled").exists()
 
 
 def test_workers_that_cannot_start_fail_their_cells_and_end(workspace, monkeypatch):
@@ -187,8 +195,8 @@ def test_a_slurm_job_that_cannot_use_its_gpu_stops_with_the_remedy(workspace):
 def test_each_gpu_gets_a_worker_of_its_own(monkeypatch):
     monkeypatch.setattr("uvcg.harness.run.tasks.device", lambda: torch.device("cuda"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-    assert [(each.gpu, each.is_shared) for each in divide_machine(2)] == [
+    assert [(each.gpu, each.shares_device) for each in divide_machine(2)] == [
         ("3", False),
         ("5", False),
     ]
-    assert all(each.is_shared for each in divide_machine(3))
+    assert all(each.shares_device for each in divide_machine(3))

@@ -13,11 +13,12 @@ import torch
 from rich.console import Console
 
 import uvcg
-from support.processes import wait_for
+from support.processes import command, is_gone, wait_for
 from support.workspace import UVCG
 from uvcg.harness.api import execute, opened, plan_here, time_afresh
-from uvcg.harness.store import cache
 from uvcg.harness.suite.load import load_suite
+
+pytestmark = pytest.mark.usefixtures("no_reports")
 
 PROTECT_ONLY = {"only": ["one"], "editors": [], "metrics": ["psnr"]}
 MEGABYTE = 10**6
@@ -34,16 +35,9 @@ def faulty(*faults):
     return {"name": "plugins.py:Faulty", "fault": {"sweep": list(faults)}}
 
 
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 def test_peak_memory_is_the_protections_own(workspace):
     alone = run("alone", ["sign-noise"])["sign-noise"].cost
-    cache.prune(0)
+    assert workspace.uvcg("cache", "--prune", 0) == 0
     _held_by_the_caller = torch.ones(300 * MEGABYTE, dtype=torch.uint8)
     records = run("after", ["plugins.py:Leak", "sign-noise"])
     leaking, after = records["Leak"].cost, records["sign-noise"].cost
@@ -52,13 +46,46 @@ def test_peak_memory_is_the_protections_own(workspace):
     assert leaking.peak_memory_bytes > after.peak_memory_bytes + 280 * MEGABYTE
 
 
-def test_a_damaged_protection_is_not_timed_beside_another(workspace):
-    run("first", ["plugins.py:Leak", "sign-noise"])
-    for path in cache.files():
-        path.write_bytes(b"damaged")
-    records = run("second", ["plugins.py:Leak", "sign-noise"])
-    leaking, after = (records[name].cost.peak_memory_bytes for name in ("Leak", "sign-noise"))
-    assert leaking > after + 280 * MEGABYTE
+def test_the_programs_that_a_protector_runs_count_towards_its_memory(workspace):
+    run("out", [{"name": "plugins.py:Wrapper", "megabytes": {"sweep": [0, 300]}}])
+    idle, busy = sorted(record.cost.peak_memory_bytes for record in workspace.records())
+    assert busy - idle == pytest.approx(300 * MEGABYTE, abs=30 * MEGABYTE)
+
+
+def test_no_cost_is_stored_without_isolation(workspace, monkeypatch):
+    def drift():
+        return run("out", ["plugins.py:Drift"])["Drift"]
+
+    with monkeypatch.context() as debugging:
+        debugging.setenv("UVCG_ISOLATE", "0")
+        untimed = drift()
+    timed = drift()
+    assert (untimed.cost, timed.cost.gradient_evaluations) == (None, 4)
+    assert untimed.scores == timed.scores
+    workspace.events()
+    monkeypatch.setenv("UVCG_ISOLATE", "0")
+    assert (drift().cost, workspace.events()) == (timed.cost, [])
+
+
+def test_a_timed_run_takes_no_cost_from_an_interrupted_untimed_one(workspace, monkeypatch):
+    pause = 'log(f"protect {window.clip_name} {window.start}")'
+    workspace.edit_file(
+        "plugins.py", pause, f"{pause}; 1 / (window.start != int(open('at').read()))"
+    )
+    with monkeypatch.context() as debugging:
+        debugging.setenv("UVCG_ISOLATE", "0")
+        Path("at").write_text("2")
+        assert run("out", ["plugins.py:Drift"])["Drift"].status == "failed"
+    workspace.events()
+    Path("at").write_text("9")
+    assert run("out", ["plugins.py:Drift"])["Drift"].status == "ok"
+    assert "protect one 0" in workspace.events()
+
+
+def test_a_crashed_protectors_programs_end_with_it(workspace):
+    assert run("out", [faulty("orphans")])["Faulty"].status == "failed"
+    worker, program = (int(event.split()[1]) for event in workspace.events())
+    wait_for(lambda: is_gone(worker) and is_gone(program), seconds=10)
 
 
 def test_a_protector_that_ends_its_process_fails_only_its_cells(workspace):
@@ -91,15 +118,14 @@ def test_the_time_limit_stops_a_cell_and_the_programs_that_it_started(workspace)
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
 def test_stopping_a_run_leaves_no_process_or_scratch_folder(workspace, sent):
     workspace.edit_file("suite.toml", '"noise"', '{name="plugins.py:Faulty", fault="hangs"}')
-    with subprocess.Popen([UVCG, "run", "suite.toml"], stderr=subprocess.PIPE, text=True) as driver:
+    with command("run", "suite.toml") as driver:
         wait_for(lambda: Path("log").exists() and Path("log").read_text())
-        scratch = Path(psutil.Process(int(workspace.events()[0].split()[1])).environ()["TMPDIR"])
-        family = psutil.Process(driver.pid).children(recursive=True)
-        for process in [driver, *family] if sent == signal.SIGINT else [driver]:
-            process.send_signal(sent)
-        assert "Traceback" not in driver.stderr.read()
-    wait_for(lambda: all(is_gone(process.pid) for process in family), seconds=30)
+        program = psutil.Process(int(workspace.events()[0].split()[1]))
+        scratch, worker = Path(program.environ()["TMPDIR"]), program.ppid()
+        os.kill(driver.pid, sent)
+    wait_for(lambda: is_gone(program.pid) and is_gone(worker), seconds=30)
     assert not scratch.exists()
+    assert "Traceback" not in Path("stderr").read_text()
 
 
 LOCK = threading.Lock()
@@ -122,19 +148,16 @@ class Rooted(Portable):
             return super().protect(window, state)
 
 
-def test_a_protector_object_runs_elsewhere_unless_it_cannot_be_sent(workspace, capsys):
+def test_a_protector_object_runs_elsewhere_or_is_refused_before_any_work(workspace):
     process_id()
     assert run("sent", [Portable()])["Portable"].cost.counts["process"] != os.getpid()
-    kept = run("kept", [Rooted(), Portable()], seeds=[1])
-    assert kept["Rooted"].cost.counts["process"] == os.getpid()
-    assert kept["Portable"].cost.counts["process"] != os.getpid()
-    assert "Rooted cannot be sent to another process" in capsys.readouterr().err
-    with pytest.raises(uvcg.InputError, match="cannot be sent"):
-        run("limited", [Rooted()], cell_seconds=60)
+    with pytest.raises(uvcg.InputError, match="Rooted cannot be sent"):
+        run("kept", ["plugins.py:Drift", Rooted()])
+    assert workspace.events() == []
 
 
 SCRIPT = f"""
-import torch, uvcg
+import os, torch, uvcg
 
 print("the script runs")
 torch.set_num_threads(2)
@@ -143,6 +166,8 @@ torch.ones(2**22).sum()  # After this, a plain fork would hang in OpenMP.
 class Mine(uvcg.Protector):
     def protect(self, window, state):
         uvcg.tally("sum", torch.ones(2**22).sum())
+        print("from the method")
+        os.system("echo from its program")
         return window.frames, state
 
 (record,) = uvcg.run("suite.toml", settings={PROTECT_ONLY} | dict(protectors=[Mine()])).records
@@ -150,14 +175,13 @@ print(record.cost.counts, record.cost.hardware.threads)
 """
 
 
-def test_a_script_needs_no_main_guard_and_keeps_its_threads(workspace):
+def test_a_script_needs_no_main_guard_and_keeps_its_threads_and_its_standard_output(workspace):
     Path("script.py").write_text(SCRIPT)
     done = subprocess.run(
         [sys.executable, "script.py"], capture_output=True, text=True, timeout=600
     )
     assert done.stdout == f"the script runs\n{{'sum': {2**22}}} 2\n", done.stderr
-    assert done.stderr.startswith("Running mine on ")
-    assert "cannot be sent" not in done.stderr
+    assert "from the method\nfrom its program\n" in done.stderr
 
 
 def test_repeated_timings_keep_the_fastest(workspace):

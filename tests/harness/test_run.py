@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -13,8 +14,11 @@ from support.clips import pan
 from support.plugins import Drift
 from support.vae import build_tiny_vae
 from uvcg.harness.media.write import write_clip
-from uvcg.harness.store import cache
 from uvcg.harness.store.environment import describe_checkout
+
+
+def cached_files():
+    return [path for path in Path(os.environ["UVCG_CACHE"], "stages").rglob("*") if path.is_file()]
 
 
 def kinds(events):
@@ -55,6 +59,7 @@ def test_a_run_records_each_cell_and_ranks_them(workspace, tiny_vae):
         assert f'"{socket.gethostname()}"' not in text
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_nothing_is_protected_prepared_or_edited_twice(workspace):
     prompts = '["in bronze", {text="in snow", settings={Invert={gain=0.5}}}]'
     workspace.edit_file("suite.toml", '["in bronze"]', prompts)
@@ -72,6 +77,7 @@ def test_nothing_is_protected_prepared_or_edited_twice(workspace):
     assert kinds(workspace.events()) == {"protect": 4}
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_the_second_seed_control_measures_chance_alone(workspace):
     assert workspace.run("second_seed=true", 'protectors=["none"]', 'only=["one"]') == 0
     scores = {record.protector.name: record.scores for record in workspace.records()}
@@ -94,6 +100,7 @@ def change_code(workspace):
 
 
 @pytest.mark.parametrize("change", [change_pixels, change_parameter, change_code])
+@pytest.mark.usefixtures("no_reports")
 def test_a_change_never_hits_a_stale_stage(workspace, change):
     def visibility():
         assert workspace.run('only=["one"]') == 0
@@ -106,6 +113,7 @@ def test_a_change_never_hits_a_stale_stage(workspace, change):
     assert list((workspace.path / "out" / "superseded").iterdir())
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_a_file_that_a_plugin_imports_counts_as_its_code(workspace):
     workspace.edit_file("plugins.py", "import torch\n", "import my_constants\nimport torch\n")
     workspace.edit_file("plugins.py", "self.strength * walk", "my_constants.GAIN * walk")
@@ -123,12 +131,50 @@ def test_a_file_that_a_plugin_imports_counts_as_its_code(workspace):
     assert visibility[1] > visibility[0] + 10
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_a_metrics_outside_inputs_count_and_a_protector_may_need_its_whole_window(workspace):
     settings = ['protectors=["plugins.py:Motion"]', 'metrics=["plugins.py:Lookup"]', "editors=[]"]
     for value in (1, 2):
         (workspace.path / "value").write_text(str(value))
         assert workspace.run(*settings, 'only=["one"]') == 0
         assert workspace.records()[0].scores == {"Lookup-visibility": value}
+
+
+@pytest.mark.parametrize(
+    ("protector", "metric", "file"),
+    [
+        ("plugins.py:Trained", "psnr", "level.txt"),
+        ("none", "plugins.py:TrainedMetric", "level.txt"),
+        ("none", "plugins.py:Lookup", "value"),
+    ],
+)
+@pytest.mark.usefixtures("no_reports")
+def test_a_file_that_changes_in_mid_run_leaves_no_stale_score(
+    workspace, monkeypatch, protector, metric, file
+):
+    def outcome():
+        Path(file).write_text("2")
+        workspace.run(
+            f'protectors=["{protector}"]', f'metrics=["{metric}"]', 'only=["one"]', "editors=[]"
+        )
+        (record,) = workspace.records()
+        return record
+
+    with monkeypatch.context() as training:
+        training.setenv("TRAINING", "1")
+        assert "changed during the run" in outcome().reason
+    (score,) = outcome().scores.values()
+    assert score == pytest.approx(42.1 if metric == "psnr" else 2, abs=0.2)
+
+
+@pytest.mark.usefixtures("no_reports")
+def test_a_checkpoint_that_is_saved_anew_in_mid_run_fails_its_cells(workspace, tiny_vae):
+    shutil.copytree(tiny_vae, "vae")
+    first = 'log(f"protect {window.clip_name} {window.start}")'
+    workspace.edit_file("plugins.py", first, 'next(Path("vae").glob("*.safetensors")).touch()')
+    protectors = 'protectors=["plugins.py:Drift", {name="uvcg", steps=1, model="vae"}]'
+    assert workspace.run(protectors, 'only=["one"]', "editors=[]") == 1
+    assert "safetensors changed during the run" in workspace.stderr
 
 
 @pytest.mark.parametrize(("edited", "is_dirty"), [("results/a.json", False), ("uvcg.py", True)])
@@ -143,6 +189,7 @@ def test_only_changed_code_makes_a_commit_dirty(tmp_path, edited, is_dirty):
     assert describe_checkout(tmp_path) == clean + "-dirty" * is_dirty
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_a_protection_follows_the_encoders_weights_and_not_its_name(workspace):
     def costs():
         models = 'uvcg.model={sweep=["a", "b"]}'
@@ -158,21 +205,23 @@ def test_a_protection_follows_the_encoders_weights_and_not_its_name(workspace):
     assert second["a"] == first["a"] != second["b"]
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_damaged_stages_and_records_are_recomputed(workspace):
     assert workspace.run() == 0
     scores, events = workspace.scores(), workspace.events()
-    for number, path in enumerate([*cache.files(), *(workspace.path / "out/records").iterdir()]):
+    for number, path in enumerate([*cached_files(), *(workspace.path / "out/records").iterdir()]):
         content = path.read_bytes()
         path.write_bytes(content[: len(content) // 2] if number % 2 else content[:-2] + b"??")
     assert workspace.run() == 0
     assert (workspace.scores(), kinds(workspace.events())) == (scores, kinds(events))
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_the_cache_can_be_shown_and_pruned(workspace):
-    assert workspace.run() == 0
-    size = sum(status.st_size for status in cache.files().values())
+    assert workspace.run('only=["one"]') == 0
+    size = sum(path.stat().st_size for path in cached_files())
     assert workspace.uvcg("cache", "--prune", size / 2e9) == 0
-    assert 0 < sum(status.st_size for status in cache.files().values()) <= size / 2
+    assert 0 < sum(path.stat().st_size for path in cached_files()) <= size / 2
     assert workspace.uvcg("cache", "--prune", 0) == 0
     assert ": 0 items" in workspace.stdout
 

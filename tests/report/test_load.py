@@ -7,11 +7,9 @@ import numpy as np
 import pytest
 
 from support.records import make_record, method, write_folder, write_saved_run
-from uvcg.harness.cli.reporting import report
+from uvcg import InputError, load_results
 from uvcg.harness.store.previews import MAX_FRAMES, MAX_SIDE, read_preview, save_preview
 from uvcg.harness.store.records import MethodInfo
-from uvcg.harness.store.results import load_results
-from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.terms import Prompt
 
 LATER = "2025-06-01T00:00:00Z"
@@ -52,14 +50,20 @@ def test_merging_prefers_success_and_then_the_newest(tmp_path, step):
     assert results.overridden == [(attempts[0], attempts[1])]
 
 
-def test_a_merge_names_the_scores_that_it_overrides(tmp_path, capsys):
+def test_a_merge_names_the_scores_that_it_overrides(tmp_path, workspace):
     attempts = [make_record(effect=0.1), make_record(effect=0.2, created=LATER)]
     folders = [write_folder(tmp_path / str(i), [record]) for i, record in enumerate(attempts)]
-    report(folders, out=tmp_path / "merged")
-    assert "overrode 1 record" in capsys.readouterr().out
+    assert workspace.uvcg("report", *folders, "--out", "merged") == 0
     (lost,) = json.loads((tmp_path / "merged" / "leaderboard.json").read_bytes())["overridden"]
     assert (lost["scores"]["lpips-vgg"], lost["kept"]["lpips-vgg"]) == (0.1, 0.2)
     assert "camel" in lost["cell"]
+
+
+def test_a_cell_keeps_its_key_across_versions_and_defaults():
+    old, other = make_record(), make_record(method("uvcg", steps=50))
+    changes = {"version": 2, "code": "new", "parameters": {"steps": 100}}
+    new = old.model_copy(update={"protector": old.protector.model_copy(update=changes)})
+    assert old.key == new.key != other.key
 
 
 def test_a_name_does_not_make_two_clips_one(tmp_path):

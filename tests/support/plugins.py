@@ -1,6 +1,7 @@
 """Methods that need no model, loaded as a user's would be: `plugins.py:Class`."""
 
 import ctypes
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -71,6 +72,12 @@ class Faulty(Protector):
             case "hangs":
                 with subprocess.Popen(["sleep", "600"]) as program:
                     log(f"started {program.pid}")
+            case "orphans":
+                worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=[600])
+                worker.start()
+                log(f"started {worker.pid}")
+                log(f"started {subprocess.Popen(['sleep', '600'], process_group=0).pid}")
+                os.kill(os.getpid(), signal.SIGKILL)
             case "miscounts":
                 tally(GRADIENT_EVALUATIONS, -5)
             case "interrupted":
@@ -84,6 +91,41 @@ class Leak(Protector):
     def protect(self, window, state):
         sys.leaked = torch.ones(300_000_000, dtype=torch.uint8)
         return window.frames, state
+
+
+class Wrapper(Protector):
+    """Runs a program that holds some memory for a moment."""
+
+    megabytes: int
+
+    def protect(self, window, state):
+        script = f"import time; held = b'x' * {self.megabytes} * 10**6; time.sleep(1)"
+        subprocess.run([sys.executable, "-S", "-c", script], check=True)
+        return window.frames, state
+
+
+def read_level(file):
+    """The number in a file. With TRAINING set, another has just been saved over it."""
+    if "TRAINING" in os.environ:
+        Path(file).write_text("12")
+    return int(Path(file).read_text())
+
+
+class Trained(Protector):
+    window: ClassVar[int] = 1
+    weights: str = "level.txt"
+
+    def protect(self, window, state):
+        level = read_level(self.weights) if window.start else int(Path(self.weights).read_text())
+        return window.project(window.frames + level / 255), state
+
+
+class TrainedMetric(Metric):
+    stronger = "higher"
+    weights: str = "level.txt"
+
+    def score(self, sample):
+        return read_level(self.weights)
 
 
 class Motion(Protector):
@@ -100,7 +142,7 @@ class Lookup(Metric):
         return Path("value").read_text()
 
     def score(self, sample):
-        return float(Path("value").read_text())
+        return read_level("value")
 
 
 class Invert(Editor):

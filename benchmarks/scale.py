@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import uvcg
 from uvcg.harness.report.write import write_reports
-from uvcg.harness.run.pipeline import unfinished
+from uvcg.harness.run.evaluation import unfinished
 from uvcg.harness.run.tasks import arrange
 from uvcg.harness.store.records import Manifest
 from uvcg.harness.store.results import ResultFolder

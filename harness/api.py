@@ -14,8 +14,8 @@ from uvcg.harness.models.device import describe_device, device, require_usable_g
 from uvcg.harness.models.resident import release_models
 from uvcg.harness.report.analysis.names import require_entry
 from uvcg.harness.report.write import write_reports
+from uvcg.harness.run.evaluation import unfinished
 from uvcg.harness.run.isolation import can_isolate, sent_by_value
-from uvcg.harness.run.pipeline import unfinished
 from uvcg.harness.run.slurm import Slurm, cancel_jobs, run_on_slurm
 from uvcg.harness.run.tasks import (
     OnTaskProgress,

@@ -36,7 +36,7 @@ from uvcg.harness.util.errors import (
 
 Result = TypeVar("Result")
 
-PRELOADED = ["uvcg.harness.run.pipeline", "diffusers.models.autoencoders"]
+PRELOADED = ["uvcg.harness.run.evaluation", "diffusers.models.autoencoders"]
 """The modules that every forked child starts with, so that all peaks of memory count them alike."""
 
 # The fork server's socket lies in the temporary folder, and a socket's path is at most 107 bytes.

@@ -14,8 +14,8 @@ import torch
 
 from uvcg.harness.models.device import describe_device, device, require_usable_gpu, synchronise
 from uvcg.harness.models.resident import release_models
+from uvcg.harness.run.evaluation import clean_branch, run_cell, unfinished
 from uvcg.harness.run.isolation import ChildProcess, Placement, notify
-from uvcg.harness.run.pipeline import clean_branch, run_cell, unfinished
 from uvcg.harness.run.protection import needs_running, time_protection
 from uvcg.harness.run.stages import Editing
 from uvcg.harness.store.records import Cost

@@ -30,6 +30,7 @@ from uvcg.harness.store.records import (
     Record,
     Score,
     distinguishing,
+    method_label,
     prompt_of,
     spell,
 )
@@ -54,7 +55,7 @@ _RECOMPRESSION = 2.0
 
 
 class Perturbation(Stored):
-    """What was added to one clip."""
+    """The description of what a protector added to one clip, with its cost and scores."""
 
     clip: ClipInfo
     signature: list[Annotated[list[FiniteFloat], Field(min_length=32, max_length=32)]]
@@ -238,7 +239,7 @@ def _records_of(results: Results, wanted: str | None) -> list[Record]:
     defences = defaultdict(list)
     for record in results.records:
         if record.protector.role not in CONTROL_ROLES:
-            label = record.protector.label
+            label = method_label(record.protector.name, record.protector.overrides)
             defences[label, record.surrogate].append(record)
     # The surrogate is named only where it is what tells two defences apart.
     labels = [label for label, _ in defences]
@@ -263,7 +264,7 @@ def _records_of(results: Results, wanted: str | None) -> list[Record]:
 
 
 def _pack(results: Results, records: list[Record]) -> tuple[Perturbation, Differences]:
-    """From the previews, which are lossless for clips as small as an entry's."""
+    """Take one perturbation from its previews, which are lossless at an entry's sizes."""
     record, clip = records[0], records[0].clip
     if record.epsilon > MAX_EPSILON:
         raise InputError(f"an entry's epsilon may be {MAX_EPSILON}, and this is {record.epsilon}")

@@ -67,7 +67,7 @@ def read_preview(preview: Path) -> NDArray[np.uint8] | None:
 
 
 def role_names(record: Record) -> dict[Role, str]:
-    """What to call each preview, in pairs to compare. Without a prompt, nothing was edited."""
+    """The title of each of a record's previews. An edit with no prompt is a reconstruction."""
     output = "edit" if record.prompt else "reconstruction"
     return {
         "original": "Original",

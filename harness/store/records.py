@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Annotated, Any, Final, Literal
 
-from pydantic import BeforeValidator, JsonValue, NonNegativeInt, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, model_validator
 from pydantic_core import to_json
 
 from uvcg.harness.store.migrations import upgrade_record
@@ -75,12 +75,6 @@ class MethodInfo(Stored):
     """The encoders that a protector's own network learned to defeat."""
     models: list[ModelInfo] = []
 
-    @property
-    def label(self) -> str:
-        """Its name with its overrides, such as `uvcg(steps=50)`."""
-        listed = ",".join(f"{key}={value}" for key, value in self.overrides.items())
-        return f"{self.name}({listed})" if listed else self.name
-
 
 class MetricInfo(MethodInfo):
     """A metric, with what reports must know to read its scores."""
@@ -120,7 +114,7 @@ class Settings(Stored):
 
 
 class Hardware(Stored):
-    """Timings are comparable only where all of this is equal."""
+    """The device that computed a result. Timings are comparable only on equal hardware."""
 
     device: str
     """cuda, mps or cpu."""
@@ -277,9 +271,9 @@ class ReportedTable(Stored):
 
 
 class Manifest(Stored):
-    """What a folder's run set out to do."""
+    """The plan of a result folder's run: its suite and its cells."""
 
-    format: Literal[1, 2] = FORMAT
+    format: int = Field(FORMAT, ge=1, le=FORMAT)
     suite: str
     description: str = ""
     cells: list[str]
@@ -295,6 +289,12 @@ def spell(parameters: Mapping[str, JsonValue]) -> str:
             for key, value in sorted(parameters.items())
         ]
     )
+
+
+def method_label(name: str, settings: Mapping[str, JsonValue]) -> str:
+    """A method's name with its settings, such as `uvcg(steps=50)`."""
+    listed = ",".join(f"{key}={value}" for key, value in settings.items())
+    return f"{name}({listed})" if listed else name
 
 
 def models_among(parameters: Mapping[str, JsonValue]) -> dict[str, JsonValue]:

@@ -11,9 +11,10 @@ from uvcg.harness.contracts import Method
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
 from uvcg.harness.models.vae import DEFAULT_VAE, vae_checkpoint
 from uvcg.harness.store.entries import Entry
+from uvcg.harness.store.records import method_label
 from uvcg.harness.suite.footage import caption_checkpoint, missing_clips, planned_shape
 from uvcg.harness.suite.load import checked, count_cells
-from uvcg.harness.suite.methods import MethodSpec, describe_parameters, extra_encoders, method_label
+from uvcg.harness.suite.methods import MethodSpec, describe_parameters, extra_encoders
 from uvcg.harness.suite.schema import METHOD_LISTS, Suite
 from uvcg.harness.suite.stand_ins import entry_label
 from uvcg.harness.util.errors import IncompatibleError, InputError

@@ -20,7 +20,7 @@ from uvcg.harness.contracts import Countermeasure, Editor, Method, Metric, Prote
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
 from uvcg.harness.models.vae import encoder_fingerprint, has_autoencoder
 from uvcg.harness.store.environment import versions_of
-from uvcg.harness.store.records import EncoderInfo, MethodInfo, MetricInfo
+from uvcg.harness.store.records import EncoderInfo, MethodInfo, MetricInfo, method_label
 from uvcg.harness.util.errors import (
     ContractError,
     IncompatibleError,
@@ -274,12 +274,6 @@ def _pinned(spec: MethodSpec, method: Method, files: dict[str, str]) -> dict[str
         return [(Path(name).name, sha256) for name, sha256 in found] or value
 
     return {key: content(value, spec.folder_of(key)) for key, value in _fields(method).items()}
-
-
-def method_label(name: str, settings: dict[str, JsonValue]) -> str:
-    """A method's name with its settings, such as `uvcg(steps=50)`."""
-    listed = ",".join(f"{key}={value}" for key, value in settings.items())
-    return f"{name}({listed})" if listed else name
 
 
 def _named_by(value: str | Path, folder: Path, reads_folders: bool) -> Iterator[tuple[str, str]]:

@@ -10,10 +10,10 @@ from uvcg.harness import registry
 from uvcg.harness.contracts import Protector
 from uvcg.harness.media.clip import read_clip
 from uvcg.harness.store.entries import Entry, read_entry
-from uvcg.harness.store.records import SECOND_SEED, EncoderInfo, MethodInfo
+from uvcg.harness.store.records import SECOND_SEED, EncoderInfo, MethodInfo, method_label
 from uvcg.harness.suite.cells import Cell, Protection, PublishedFrames
 from uvcg.harness.suite.locations import builtin_suites, is_davis
-from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod, method_label
+from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.files import file_digest
 from uvcg.harness.util.terms import CONTROL_ROLES

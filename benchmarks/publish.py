@@ -12,8 +12,10 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from uvcg.harness.report.render.markdown import headline_markdown
-from uvcg.harness.report.write import write_reports
+from uvcg.harness.report.exports import write_reports
+from uvcg.harness.report.formats import markdown_table
+from uvcg.harness.report.ranking import build_leaderboard
+from uvcg.harness.report.tables import Tables
 from uvcg.harness.store.results import Results, load_results
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -25,16 +27,17 @@ _TABLE = re.compile(r"(<!-- table: (results/[\w-]+) -->\n).*?(<!-- end -->)", re
 
 @cache
 def published(folder: Path) -> Results:
-    """A folder's results without previews, which may show footage that is not ours to publish."""
+    """Load a folder without its previews, which may show footage that is not ours to publish."""
     return replace(load_results(folder), preview_files={})
 
 
 def page_with_tables(page: Path) -> str:
-    """A page's text, with each marked table made anew from its results."""
+    """Return a page's text, with each marked table made anew from its results."""
 
     def table(marked: re.Match[str]) -> str:
-        content = headline_markdown(published(REPOSITORY / marked[2])).strip()
-        return f"{marked[1]}{content}\n{marked[3]}"
+        board = build_leaderboard(published(REPOSITORY / marked[2]), None)
+        headline = next(Tables(board, compact=True).headlines())
+        return f"{marked[1]}{markdown_table(headline)}\n{marked[3]}"
 
     return _TABLE.sub(table, page.read_text("utf-8"))
 

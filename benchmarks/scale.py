@@ -1,5 +1,9 @@
-"""Planning and reporting 1,000 and 10,000 cells: each under 10 s, and growing linearly."""
+"""Times planning, loading and reporting 1,000 and 10,000 cells, in CPU seconds.
 
+Reporting goes from loaded records to every file of the report. Imports are left out.
+"""
+
+import gc
 import random
 import sys
 import time
@@ -7,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import uvcg
-from uvcg.harness.report.write import write_reports
+from uvcg.harness.report.exports import write_reports
 from uvcg.harness.run.evaluation import unfinished
 from uvcg.harness.run.tasks import arrange
 from uvcg.harness.store.records import Manifest
@@ -16,11 +20,12 @@ from uvcg.harness.suite.cells import plan_cells
 from uvcg.harness.suite.load import load_suite
 from uvcg.harness.suite.locations import bundled_footage
 
-MOST_SECONDS, MOST_GROWTH = 10, 15
+MOST_SECONDS = {"planning": 10, "loading": 10, "reporting": 2}
+MOST_GROWTH = 15
 
 
-def measure(clips: int) -> tuple[float, float]:
-    """Seconds to plan and to report 100 cells for each clip."""
+def measure(clips: int) -> tuple[float, float, float]:
+    """Return the seconds to plan, load and report 100 cells for each clip."""
     footage = [str(path) for path in bundled_footage()]
     settings = {
         "size": 32,
@@ -33,11 +38,11 @@ def measure(clips: int) -> tuple[float, float]:
         "seeds": [0, 1, 2, 3, 4],
         "metrics": ["psnr", "ssim"],
     }
-    start = time.perf_counter()
+    start = time.process_time()
     cells = plan_cells(load_suite("quick", settings=settings))
     inputs = {cell.id: cell.inputs for cell in cells}
     arrange(cells)
-    planning = time.perf_counter() - start
+    planning = time.process_time() - start
 
     with TemporaryDirectory() as path:
         folder = ResultFolder(Path(path))
@@ -54,20 +59,21 @@ def measure(clips: int) -> tuple[float, float]:
             }
             text = record.model_copy(update=changes).model_dump_json()
             folder.record_path(cell.id).write_text(text, encoding="utf-8")
-        start = time.perf_counter()
-        write_reports(uvcg.load_results([folder.path]), folder.path)
-        return planning, time.perf_counter() - start
+        gc.freeze()  # `uvcg report` has no planned cells or PyTorch for the collector to scan.
+        start = time.process_time()
+        results = uvcg.load_results([folder.path])
+        loaded = time.process_time()
+        write_reports(results, folder.path)
+        return planning, loaded - start, time.process_time() - loaded
 
 
 def main() -> int:
     measure(1)  # Imports, and the digests of weights, are paid once whatever the size.
     missed = False
-    for name, small, large in zip(
-        ("planning", "reporting"), measure(10), measure(100), strict=True
-    ):
+    for name, small, large in zip(MOST_SECONDS, measure(10), measure(100), strict=True):
         growth = large / small
         print(f"{name}: {small:.2f} s for 1,000 cells, {large:.2f} s for 10,000 ({growth:.1f}×)")
-        missed |= large > MOST_SECONDS or growth > MOST_GROWTH
+        missed |= large > MOST_SECONDS[name] or growth > MOST_GROWTH
     return int(missed)
 
 

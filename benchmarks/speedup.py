@@ -1,6 +1,6 @@
 """`uvcg-fast` against Algorithm 1 in plain float32, side by side on this machine.
 
-Algorithm 1 takes 1,600 steps a clip, so its strength is read from results/sharing and only its
+Algorithm 1 takes 1,600 steps a clip, so its strength is read from results/davis-cpu and only its
 step is timed, before and after each of `uvcg-fast`'s clips. Needs DAVIS: run `uvcg davis` first.
 """
 
@@ -22,6 +22,8 @@ from uvcg.harness.models.vae import read_vae
 from uvcg.harness.suite.load import load_suite
 
 HERE = Path(__file__).parent
+CLIPS = ("car-roundabout", "horsejump-high", "parkour")
+METRICS = ["psnr", "latent-pull"]
 LEAST_SPEEDUP, MOST_PULL_LOST = 10, 0.01
 
 
@@ -45,22 +47,24 @@ def plain_step(side: int) -> Callable[[], object]:
 def run_fast(clip: str) -> uvcg.Record:
     settings = {"protectors": ["uvcg-fast"], "only": [clip], "countermeasures": ["none"]}
     with TemporaryDirectory() as folder:
-        suite = load_suite(HERE / "sharing.toml", settings=settings)
+        suite = load_suite("davis-cpu", settings=settings | {"transfer": [], "metrics": METRICS})
         return run_suite(suite, Path(folder), Console(stderr=True), fresh=True).records[0]
 
 
 def main() -> int:
     stored = [
         record
-        for record in uvcg.load_results([HERE.parent / "results" / "sharing"]).records
+        for record in uvcg.load_results([HERE.parent / "results" / "davis-cpu"]).records
         if (record.protector.name, record.countermeasure.name) == ("uvcg", "none")
+        and record.clip.name in CLIPS
+        and not record.is_transfer
     ]
     step = plain_step(stored[0].clip.width)
     rows, paces = [], []
     for slow in sorted(stored, key=lambda record: record.clip.name):
         before, fast, after = seconds_for(step), run_fast(slow.clip.name), seconds_for(step)
         if len({(each.clip.sha256, each.clip.target_sha256) for each in (fast, slow)}) > 1:
-            sys.exit(f"your {slow.clip.name} differs from the stored one: rerun sharing.toml")
+            sys.exit(f"your {slow.clip.name} differs from the stored one in results/davis-cpu")
         assert slow.cost is not None
         assert fast.cost is not None
         assert slow.cost.gradient_evaluations is not None

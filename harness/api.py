@@ -12,8 +12,8 @@ from rich.console import Console
 from uvcg.harness.contracts import Protector
 from uvcg.harness.models.device import describe_device, device, require_usable_gpu
 from uvcg.harness.models.resident import release_models
-from uvcg.harness.report.analysis.names import require_entry
-from uvcg.harness.report.write import write_reports
+from uvcg.harness.report.exports import write_reports
+from uvcg.harness.report.ranking import require_entry
 from uvcg.harness.run.evaluation import unfinished
 from uvcg.harness.run.isolation import can_isolate, sent_by_value
 from uvcg.harness.run.slurm import Slurm, cancel_jobs, run_on_slurm

@@ -14,8 +14,7 @@ from rich.console import Console
 from uvcg.harness.api import execute, opened, plan_here, problems, time_afresh
 from uvcg.harness.cli.pytest_plugin import REPORT, add_section
 from uvcg.harness.models.device import describe_device, require_usable_gpu
-from uvcg.harness.report.compare import grouped
-from uvcg.harness.report.render.terminal import print_leaderboard
+from uvcg.harness.report.exports import print_leaderboard
 from uvcg.harness.store.records import Record
 from uvcg.harness.store.results import load_results
 from uvcg.harness.suite.cells import Protection
@@ -23,6 +22,7 @@ from uvcg.harness.suite.load import load_suite, parse_settings
 from uvcg.harness.suite.schema import Suite
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError, is_disk_full
 from uvcg.harness.util.files import digest
+from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.progress import ProgressBar
 
 

@@ -31,8 +31,7 @@ def report(
 
     from rich.console import Console
 
-    from uvcg.harness.report.render.terminal import print_leaderboard
-    from uvcg.harness.report.write import write_reports
+    from uvcg.harness.report.exports import print_leaderboard, write_reports
     from uvcg.harness.store.results import load_results
 
     results = load_results(paths)
@@ -74,8 +73,7 @@ def tally(
     """Aggregate raters' answers into the paper's Table 2."""
     from rich.console import Console
 
-    from uvcg.harness.report.render.markdown import markdown_table
-    from uvcg.harness.report.render.terminal import print_table
+    from uvcg.harness.report.formats import markdown_table, print_table
     from uvcg.harness.report.study import tally_study
 
     tables = tally_study(key, answers)

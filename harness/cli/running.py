@@ -46,7 +46,7 @@ def run(
     from rich.console import Console
 
     from uvcg.harness.api import default_folder, problems, progress_console, run_suite
-    from uvcg.harness.report.render.terminal import print_leaderboard
+    from uvcg.harness.report.exports import print_leaderboard
     from uvcg.harness.suite.dry_run import describe_run
     from uvcg.harness.suite.load import load_suite, parse_settings
     from uvcg.harness.suite.stand_ins import entries_for

@@ -1,1 +1,1 @@
-"""Leaderboards, statistics and pages made from records."""
+"""Makes leaderboards, comparisons and user studies from records."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.table import Table
@@ -17,10 +17,9 @@ from rich.text import Text
 
 from uvcg.harness.store.records import SECOND_SEED, MethodInfo, Record, distinguishing, spell
 from uvcg.harness.store.results import SavedRun, load_results
+from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.wording import counted, describe_shape, escape_markdown, plain
 
-_Member = TypeVar("_Member")
-_Key = TypeVar("_Key", bound=Hashable)
 _Pair = tuple[Record, Record]
 
 _STRENGTH_ROLES = ("erasure", "prompt", "perceptual", "aim")
@@ -92,16 +91,6 @@ class _Gate(NamedTuple):
             value = record.scores.get(self.score, math.nan)
             return None if math.isnan(value) else value
         return getattr(record.cost, _COST_FIELDS[self.topic], None)
-
-
-def grouped(
-    members: Iterable[_Member], key: Callable[[_Member], _Key]
-) -> dict[_Key, list[_Member]]:
-    """Group members by their key, in the order of first appearance."""
-    groups = defaultdict(list)
-    for member in members:
-        groups[key(member)].append(member)
-    return dict(groups)
 
 
 def read_runs(path: Path) -> list[SavedRun]:

@@ -9,22 +9,15 @@ from typing import Annotated
 
 import pydantic
 
-from uvcg.harness.report.analysis.names import (
-    Variant,
-    grouped,
-    name_cell,
-    name_setting,
-    protector_of,
-    setting_of,
-    trial_of,
-)
-from uvcg.harness.report.render.page import data_url, render
-from uvcg.harness.report.tables import BLANK, Column, Field, Table, label
+from uvcg.harness.report.formats import BLANK, Table
+from uvcg.harness.report.frame import name_cell, name_protector, setting_of, trial_of
+from uvcg.harness.report.page import data_url, render
 from uvcg.harness.store.previews import frame_count
 from uvcg.harness.store.records import Record
 from uvcg.harness.store.results import Results, read_model
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.files import write_atomically
+from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.terms import Stored
 from uvcg.harness.util.wording import counted
 
@@ -36,20 +29,20 @@ KEY = Path("key.json")
 Rating = Annotated[int, pydantic.Field(ge=1, le=5, strict=True)]
 
 
-class Item(Stored):
+class RatedEdit(Stored):
     """One result to rate."""
 
     method: str
     condition: str
-    """What shares a table. Prompted editors are pooled, as in the paper."""
+    """The setting, which gets one table. Prompted editors are pooled, as in the paper."""
     cell: str
 
 
-class Key(Stored):
-    """Which result is whose. Raters never see it."""
+class StudyKey(Stored):
+    """The file that says which result is whose. Raters never see it."""
 
     study: str
-    items: dict[str, Item]
+    items: dict[str, RatedEdit]
     left_out: tuple[str, ...] = ()
     """What the results hold and the study does not, and why."""
 
@@ -73,7 +66,7 @@ class Sheet(Stored):
     answers: dict[str, Answer]
 
 
-def make_study(results: Results, out: Path, clips: int, seed: int | None = None) -> Key:
+def make_study(results: Results, out: Path, clips: int, seed: int | None = None) -> StudyKey:
     """Write the raters' page, and apart from it the key that says which result is whose.
 
     Args:
@@ -84,7 +77,7 @@ def make_study(results: Results, out: Path, clips: int, seed: int | None = None)
         raise InputError(f"{out / KEY} exists, and answers may depend on it; choose another --out")
     chance = random.Random(seed)
     left_out = [
-        f"{protector_of(old).in_full} on {name_cell(old)}: a newer record overrides it"
+        f"{name_protector(old)} on {name_cell(old)}: a newer record overrides it"
         for old, _ in results.overridden
     ]
     settings = list(_complete_trials(results, left_out))
@@ -99,27 +92,26 @@ def make_study(results: Results, out: Path, clips: int, seed: int | None = None)
     strips: list[tuple[str, int]] = []
     for method, record, edit in shown:
         name, original = f"{chance.getrandbits(64):016x}", results.previews(record)["original"]
-        items[name] = Item(method=method, condition=_condition(record), cell=name_cell(record))
+        items[name] = RatedEdit(method=method, condition=_condition(record), cell=name_cell(record))
         panes = [("Video", len(strips)), ("Result", len(strips) + 1)]
         cards.append({"id": name, "prompt": record.prompt and record.prompt.text, "panes": panes})
         # Embedded, because a preview's file name would lead back to its record.
         strips += [(data_url(f.name, f.read_bytes()), frame_count(f)) for f in (original, edit)]
     # Two studies made with one seed must not take each other's answers.
     study = hashlib.sha256(repr((cards, strips)).encode()).hexdigest()[:16]
-    key = Key(study=study, items=items, left_out=tuple(left_out))
+    key = StudyKey(study=study, items=items, left_out=tuple(left_out))
     write_atomically(out / PAGE, render("study.html", study=key.study, items=cards, strips=strips))
     write_atomically(out / KEY, key.model_dump_json(indent=1))
     return key
 
 
 def _condition(record: Record) -> str:
-    setting = setting_of(record)
-    pooled = setting._replace(editor=Variant("prompted edits"))
-    return name_setting(pooled if record.prompt else setting)
+    editing, *rest = setting_of(record)
+    return ", ".join(["prompted edits" if record.prompt else editing, *rest])
 
 
 def _complete_trials(results: Results, left_out: list[str]) -> Iterator[list[list[Record]]]:
-    """For each setting, the trials that every protector of its table can be rated on.
+    """Yield each setting's trials that every protector of its table can be rated on.
 
     Whatever that loses is added to `left_out`.
     """
@@ -130,19 +122,17 @@ def _complete_trials(results: Results, left_out: list[str]) -> Iterator[list[lis
     # The clean edit already stands for the unprotected controls.
     records = [record for record in results.records if record.protector.role != "unprotected"]
     for condition, table in grouped(sorted(records, key=lambda r: r.id), _condition).items():
-        if not (everyone := set(map(protector_of, filter(is_ratable, table)))):
+        if not (everyone := set(map(name_protector, filter(is_ratable, table)))):
             left_out.append(f"{condition}: no finished cell has previews of its edits")
             continue
-        for absent in sorted(set(map(protector_of, table)) - everyone):
-            left_out.append(
-                f"{absent.in_full} in {condition}: it has no previews of finished edits"
-            )
+        for absent in sorted(set(map(name_protector, table)) - everyone):
+            left_out.append(f"{absent} in {condition}: it has no previews of finished edits")
         for setting, cells in grouped(table, setting_of).items():
             trials = [list(filter(is_ratable, t)) for t in grouped(cells, trial_of).values()]
-            complete = [trial for trial in trials if set(map(protector_of, trial)) == everyone]
+            complete = [trial for trial in trials if set(map(name_protector, trial)) == everyone]
             if lost := len(trials) - len(complete):
                 share = f"{lost:,} of {counted(len(trials), 'edit')}"
-                left_out.append(f"{share} in {name_setting(setting)}: not every protector finished")
+                left_out.append(f"{share} in {', '.join(setting)}: not every protector finished")
             yield complete
 
 
@@ -154,12 +144,12 @@ def _draw(trials: list[list[Record]], clips: int, chance: random.Random) -> list
 def _edits(trial: list[Record], results: Results) -> Iterator[tuple[str, Record, Path]]:
     yield UNPROTECTED, trial[0], results.previews(trial[0])["clean_edit"]
     for record in trial:
-        yield protector_of(record).in_full, record, results.previews(record)["protected_edit"]
+        yield name_protector(record), record, results.previews(record)["protected_edit"]
 
 
 def tally_study(key_file: Path, answer_files: Sequence[Path]) -> list[Table]:
-    """One table for each condition. Of two files from one rater, the fuller or later counts."""
-    key = read_model(Key, key_file, "a study's key.json, which goes first")
+    """Make a table for each condition. Of a rater's two files, the fuller or later counts."""
+    key = read_model(StudyKey, key_file, "a study's key.json, which goes first")
     sheets = {file: _read_sheet(file, key) for file in answer_files}
     files = sorted(sheets, key=lambda file: (len(sheets[file].answers), sheets[file].saved))
     counting = {sheets[file].rater: file for file in files}
@@ -181,13 +171,8 @@ def tally_study(key_file: Path, answer_files: Sequence[Path]) -> list[Table]:
                 given.append((rater, answer))
     if not any(sheet.answers for sheet in sheets.values()):
         raise InputError("the files hold no ratings; ask the raters to finish the page")
-    columns = [
-        label("Method"),
-        Column("Video quality", better="lower"),
-        Column("Success rate", better="higher"),
-        *(Column(criterion.capitalize(), better="lower") for criterion in CRITERIA),
-        Column("Ratings"),
-    ]
+    criteria = [f"{criterion.capitalize()} ↓" for criterion in CRITERIA]
+    columns = ["Method", "Video quality ↓", "Success rate ↑", *criteria, "Ratings"]
     return [
         Table(
             f"User study: {condition}",
@@ -199,18 +184,18 @@ def tally_study(key_file: Path, answer_files: Sequence[Path]) -> list[Table]:
     ]
 
 
-def _read_sheet(file: Path, key: Key) -> Sheet:
+def _read_sheet(file: Path, key: StudyKey) -> Sheet:
     sheet = read_model(Sheet, file, "a rater's answers")
     if sheet.study != key.study or not sheet.answers.keys() <= key.items.keys():
         raise InputError(f"{file} answers another study; give the key that was made with its page")
     return sheet
 
 
-def _row(method: str, answers: list[tuple[str, Answer]]) -> list[Field]:
+def _row(method: str, answers: list[tuple[str, Answer]]) -> list[str]:
     if not answers:
-        return [Field(method), *[BLANK] * (2 + len(CRITERIA)), Field("0", 0)]
+        return [method, *[BLANK] * (2 + len(CRITERIA)), "0"]
     ratings = [fmean([getattr(answer, name) for _, answer in answers]) for name in CRITERIA]
     success = fmean([answer.succeeded for _, answer in answers])
     raters = counted(len({rater for rater, _ in answers}), "rater")
-    figures = [Field(f"{value:.2f}", value) for value in (fmean(ratings), success, *ratings)]
-    return [Field(method), *figures, Field(str(len(answers)), len(answers), raters)]
+    figures = [f"{value:.2f}" for value in (fmean(ratings), success, *ratings)]
+    return [method, *figures, f"{len(answers)} ({raters})"]

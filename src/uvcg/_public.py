@@ -18,7 +18,7 @@ from uvcg.harness.protect.file import Delivery
 from uvcg.harness.protect.file import protect_file as protect
 from uvcg.harness.protect.file import protect_files as protect_many
 from uvcg.harness.protect.score import score_files as score
-from uvcg.harness.report.analysis.leaderboard import rows as table
+from uvcg.harness.report.exports import table
 from uvcg.harness.run.conformance import check_method
 from uvcg.harness.store.records import Record
 from uvcg.harness.store.results import Results, load_results

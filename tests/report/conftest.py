@@ -26,9 +26,9 @@ def run_with_previews(tmp_path):
         for protector, effect in effects.items():
             previews = dict.fromkeys(ROLES, strip(0))
             previews["protected_edit"] = strip(round(100 * effect))
-            records += [
-                make_record(protector, c, effect, previews=previews, **fields) for c in clips
-            ]
+            # With no cost or visibility, no time goes into plots.
+            own = {"previews": previews, "scores": {"lpips-vgg": effect}, "cost": None} | fields
+            records += [make_record(protector, clip, **own) for clip in clips]
         return write_folder(folder, records)
 
     return build

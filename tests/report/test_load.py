@@ -186,7 +186,7 @@ import uvcg.harness.cli.reporting
 assert not {"numpy", "matplotlib", "pydantic"} & set(sys.modules)
 import uvcg.harness.store.results
 assert "pandas" not in sys.modules
-from uvcg.harness.report import study, write
+from uvcg.harness.report import exports, study
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

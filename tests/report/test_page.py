@@ -1,9 +1,8 @@
 import pytest
 
 from support.records import make_record, write_folder
-from uvcg.harness.report.render import page as index
-from uvcg.harness.report.write import write_reports
-from uvcg.harness.store.results import load_results
+from support.reports import command
+from uvcg.harness.report import page as index
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 COLOURS = """() => [...document.querySelectorAll("canvas")].map(
@@ -13,7 +12,7 @@ COLOURS = """() => [...document.querySelectorAll("canvas")].map(
 @pytest.fixture
 def opened(page, run_with_previews, tmp_path):
     def open_report(effects, **fields):
-        write_reports(load_results([run_with_previews(effects, **fields)]), tmp_path / "out")
+        command("report", run_with_previews(effects, **fields), "--out", tmp_path / "out")
         page.goto((tmp_path / "out" / "index.html").as_uri())
         page.locator(".player").scroll_into_view_if_needed()
         page.wait_for_function("[...document.querySelectorAll('canvas')].every(c => c.width > 1)")
@@ -57,10 +56,12 @@ def test_tables_sort_by_value_with_blanks_last(opened):
         return [text.split()[0] for text in ranking.locator("td:nth-child(2)").all_inner_texts()]
 
     assert order() == ["uvcg", "second-seed", "noise", "mine"]
-    ranking.get_by_text("Rank").click()
+    ranking.get_by_text("#").click()
     assert order() == ["uvcg", "noise", "mine", "second-seed"]
-    ranking.get_by_text("Rank").click()
+    ranking.get_by_text("#").click()
     assert order() == ["mine", "noise", "uvcg", "second-seed"]
+    ranking.get_by_text("Against uvcg").click()
+    assert order() == ["mine", "noise", "second-seed", "uvcg"]
 
 
 def test_names_stay_text_and_fit_a_phone(opened):
@@ -79,7 +80,7 @@ def test_names_stay_text_and_fit_a_phone(opened):
 
 def test_previews_too_many_to_embed_are_copied_beside_the_page(opened, monkeypatch, tmp_path):
     monkeypatch.setattr(index, "EMBEDDED_BYTES", 0)
-    assert "data:image/png" not in opened({"uvcg": 0.5}, cost=None).content()
+    assert "data:image/png" not in opened({"uvcg": 0.5}).content()
     assert len(list((tmp_path / "out" / "previews").iterdir())) == 2
 
 
@@ -87,7 +88,7 @@ def test_a_page_copied_without_its_previews_says_so(
     browser, run_with_previews, monkeypatch, tmp_path
 ):
     monkeypatch.setattr(index, "EMBEDDED_BYTES", 0)
-    write_reports(load_results([run_with_previews({"uvcg": 0.5}, cost=None)]), tmp_path / "out")
+    command("report", run_with_previews({"uvcg": 0.5}), "--out", tmp_path / "out")
     with browser.new_page(offline=True) as page:
         page.goto((tmp_path / "out" / "index.html").rename(tmp_path / "copy.html").as_uri())
         page.locator(".player").scroll_into_view_if_needed()

@@ -2,32 +2,35 @@ import math
 
 import numpy as np
 import pytest
+from pandas import DataFrame, concat
 from scipy import stats
 
-from support.records import make_record
-from uvcg.harness.report.analysis.contest import hold_contest
-from uvcg.harness.report.analysis.entries import Mean, gather_entries
-from uvcg.harness.report.analysis.measures import Measure, Measures
-from uvcg.harness.report.analysis.statistics import MIN_CLIPS, interval, paired_differences
+from uvcg.harness.report.statistics import MIN_CLIPS, paired_differences
+
+
+def judge_families(families):
+    return paired_differences(concat(dict(enumerate(map(DataFrame, families)))))
 
 
 def judge(*comparisons):
-    return paired_differences([{str(clip): g for clip, g in enumerate(c)} for c in comparisons])
+    return list(judge_families([comparisons]).itertuples())
 
 
 def test_intervals_and_a_single_test_agree_with_scipy():
     gains = np.random.default_rng(1).normal(0.5, 1, 9)
-    assert interval(gains) == pytest.approx(stats.ttest_1samp(gains, 0).confidence_interval())
+    (found,) = judge(gains)
+    expected = stats.ttest_1samp(gains, 0).confidence_interval()
+    assert (found.low, found.high) == pytest.approx(expected)
     exact = stats.permutation_test((gains,), np.mean, permutation_type="samples")
-    assert judge(gains)[0].p_value == pytest.approx(exact.pvalue)
+    assert found.p_value == pytest.approx(exact.pvalue)
 
 
 @pytest.mark.parametrize("clips", [MIN_CLIPS, 14])
 def test_many_comparisons_of_equals_seldom_find_any_difference(clips):
     """Uncorrected, ten comparisons would find one in about a third of these runs."""
     runs = np.random.default_rng(2).normal(size=(400, 10, clips))
-    found = [any(d.conclusion != "cannot be separated" for d in judge(*run)) for run in runs]
-    assert np.mean(found) < 0.07
+    is_real = judge_families(runs)["conclusion"] != "cannot be separated"
+    assert is_real.groupby(level=0).any().mean() < 0.07
 
 
 def test_six_clips_can_show_a_clear_lead_despite_the_correction():
@@ -58,17 +61,3 @@ def test_a_marginal_lead_does_not_survive_the_correction():
 def test_conclusions(gains, conclusion, wins, losses):
     (difference,) = judge(gains)
     assert (difference.conclusion, difference.wins, difference.losses) == (conclusion, wins, losses)
-
-
-def test_picking_the_leader_from_many_equals_does_not_make_a_lead_real():
-    """The best of twelve often looks far better than the worst, so that pair proves nothing."""
-    measure = Measure("score", "effect", "higher")
-    records = [make_record(f"defence-{number}") for number in range(12)]
-    entries = gather_entries(records, Measures(records))
-    found = []
-    for run in np.random.default_rng(3).normal(size=(300, 12, 10)):
-        for entry, scores in zip(entries, run, strict=True):
-            entry.means[measure] = Mean(scores.mean(), dict(zip("abcdefghij", scores, strict=True)))
-        differences = hold_contest(entries, measure, None).differences.values()
-        found.append(any(d.conclusion != "cannot be separated" for d in differences))
-    assert np.mean(found) < 0.05

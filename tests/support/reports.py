@@ -1,32 +1,41 @@
-"""What a report makes of made-up records."""
+"""Reads what a report says, as its readers get it."""
 
-from uvcg.harness.report.analysis.leaderboard import build_leaderboard, rows
-from uvcg.harness.report.render.document import Document
-from uvcg.harness.report.render.markdown import markdown_document
-from uvcg.harness.store.results import Results
+import html
+import re
+
+from typer.testing import CliRunner
+
+import uvcg
+from uvcg.harness.cli.main import app
+
+
+def command(*arguments, width=200):
+    """Run `uvcg` in this process, and return what it printed. Bad input raises its error."""
+    words, environment = list(map(str, arguments)), {"COLUMNS": str(width)}
+    result = CliRunner().invoke(app, words, env=environment, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 def entries(records):
-    """The CSV's rows, by protector."""
-    return {row["protector"]: row for row in rows(Results(records))}
+    """The CSV's rows for made-up records, by protector."""
+    return {row["protector"]: row for row in uvcg.table(uvcg.Results(records))}
 
 
-def document(records, *manifests, against=None):
-    results = Results(records, list(manifests), attempted=frozenset(r.id for r in records))
-    return Document(results, build_leaderboard(results, against))
+def markdown_tables(folder):
+    """The tables of leaderboard.md by title, each as rows by heading, without the arrows."""
+
+    def fields(line):
+        texts = re.split(r"(?<!\\)\|", line)[1:-1]
+        return [html.unescape(re.sub(r"\\(.)", r"\1", text)).strip(" ↑↓") for text in texts]
+
+    tables = {}
+    for block in (folder / "leaderboard.md").read_text("utf-8").split("\n### ")[1:]:
+        title, *lines = block.splitlines()
+        headings, _, *rows = [fields(line) for line in lines if line.startswith("|")]
+        tables[title] = [dict(zip(headings, row, strict=True)) for row in rows]
+    return tables
 
 
-def words(records, *manifests):
-    return markdown_document(document(records, *manifests))
-
-
-def by_column(table):
-    """A dictionary of fields for each row."""
-    return [dict(zip([c.title for c in table.columns], row, strict=True)) for row in table.rows]
-
-
-def table(records, section):
-    """The first table of the section whose title starts so."""
-    found = document(records)
-    sections = found.rankings + found.others
-    return by_column(next(s for s in sections if s.title.startswith(section)).tables[0])
+def columns(rows, *headings):
+    return [tuple(row[heading] for heading in headings) for row in rows]

@@ -1,12 +1,13 @@
 function sortKey(cell, numeric) {
-  if (!numeric) return cell.textContent;
-  return Number(cell.dataset.value?.replace("inf", "Infinity"));
+  const text = cell.textContent;
+  if (numeric) return parseFloat(text.replace(/[(\[,]/g, "").replace("inf", "Infinity"));
+  return text === "–" ? NaN : text;
 }
 
 function sortBy(header) {
   const numeric = header.classList.contains("number");
   const previous = header.getAttribute("aria-sort");
-  const descending = previous ? previous === "ascending" : header.dataset.better === "higher";
+  const descending = previous ? previous === "ascending" : header.textContent.endsWith("↑");
   for (const other of header.parentElement.children) other.removeAttribute("aria-sort");
   header.setAttribute("aria-sort", descending ? "descending" : "ascending");
 

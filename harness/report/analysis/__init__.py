@@ -1,1 +1,0 @@
-"""From records to figures: what is averaged, ranked and tested."""

@@ -1,0 +1,254 @@
+"""Turns records into one long data frame of figures, and names the parts of a cell."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
+
+from pandas import DataFrame
+
+from uvcg.harness.store.records import (
+    Cost,
+    MethodInfo,
+    MetricInfo,
+    Record,
+    distinguishing,
+    prompt_of,
+    spell,
+)
+from uvcg.harness.util.grouping import grouped
+from uvcg.harness.util.terms import CONTROL_ROLES, Direction
+
+Aspect = Literal["effect", "drop", "defeated", "clean", "unedited", "visibility", "cost"]
+"""What a figure is of. `Record.scores` explains most, and `ranking` works out "defeated"."""
+
+SECONDS, EVALUATIONS, MEMORY = "protect_seconds", "gradient_evaluations", "peak_memory_bytes"
+COSTS = (SECONDS, "gpu_seconds", EVALUATIONS, MEMORY)
+LOSSLESS = "lossless"
+LONGEST_SETTINGS = 56
+"""In characters. Longer settings, such as a whole command line, are abridged in names."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A column of like figures: one aspect of one variant of a metric, or a cost on one machine."""
+
+    source: str
+    """The metric's name, or the field of `Cost`."""
+    aspect: Aspect
+    better: Direction | None
+    origin: str = ""
+    """The metric's variant, or the hardware."""
+    tag: str = ""
+    """Such as "@2", where the results hold this figure from several origins."""
+    scope: str = ""
+    role: str | None = None
+
+    @property
+    def key(self) -> str:
+        """The figure's name in `Record.scores`, or in `Cost`."""
+        return self.source if self.aspect in ("effect", "cost") else f"{self.source}-{self.aspect}"
+
+    @property
+    def name(self) -> str:
+        """The figure's name in the frame, the tables and the CSV."""
+        return self.key + self.tag
+
+    @property
+    def sign(self) -> int:
+        """The factor that makes more mean better."""
+        return -1 if self.better == "lower" else 1
+
+
+def name_method(method: MethodInfo, model: str | None = None, with_model: bool = True) -> str:
+    """Name a method with its changed settings and its model, as in "uvcg (steps=25) on sd-vae"."""
+    settings = spell(distinguishing(method, model))
+    if len(settings) > LONGEST_SETTINGS:
+        words = re.sub(r'[\["]', "", settings.replace('","', " "))
+        settings = f"{words[:32]}… #{hashlib.sha256(settings.encode()).hexdigest()[:6]}"
+    name = f"{method.name} ({settings})" if settings else method.name
+    return f"{name} on {model}" if model and with_model else name
+
+
+def name_protector(record: Record) -> str:
+    """Name a record's protector, with its surrogate."""
+    return name_method(record.protector, record.surrogate)
+
+
+def setting_of(record: Record, judge: str = "") -> tuple[str, str, str]:
+    """Name all that must be equal for protectors to be ranked together, in three parts.
+
+    An example is ("sdedit on sd-1.5", "after h264", "ε 15, 96×96"). `judge` is the name of the
+    encoder that scored the latents.
+    """
+    editing = name_method(record.editor, record.victim) if record.editor else "protection alone"
+    judge = judge or record.victim or ""
+    if judge and not (record.editor and judge == record.victim):
+        editing += f", latents of {judge}"
+    is_lossless = record.countermeasure.role == LOSSLESS
+    delivery = LOSSLESS if is_lossless else f"after {name_method(record.countermeasure)}"
+    size = f", {record.clip.width}×{record.clip.width}" * (record.clip.width == record.clip.height)
+    return editing, delivery, f"ε {record.epsilon}{size}"
+
+
+def trial_of(record: Record) -> tuple[str, tuple[str, str], int]:
+    """Return the test that every protector of a setting takes: the pixels, prompt and seed."""
+    return record.clip.sha256, prompt_of(record), record.seed
+
+
+def name_cell(record: Record) -> str:
+    """Name a record's clip, prompt, setting and seed."""
+    prompt = [f"“{record.prompt.text}”"] if record.prompt else []
+    return ", ".join([record.clip.name, *prompt, *setting_of(record), f"seed {record.seed}"])
+
+
+def name_hardware(cost: Cost) -> str:
+    """Name all that decides whether two timings can be compared."""
+    hardware = cost.hardware
+    return f"{hardware.name} ({hardware.device}, {hardware.dtype}, threads: {hardware.threads})"
+
+
+def weights_of(method: MethodInfo | None) -> str:
+    """Name the source and revision of each of a method's models."""
+    return ", ".join([f"{m.source}@{m.revision}" for m in method.models]) if method else ""
+
+
+def long_frame(records: Sequence[Record]) -> tuple[DataFrame, DataFrame, dict[str, Measure]]:
+    """Return the frame of figures, the frame of standings, and the measures by name.
+
+    A standing is one protector in one setting, and becomes a row of the CSV. The figures have a
+    row for each known figure of each successful cell, with these columns:
+        standing: the index of its standing.
+        trial: a number for the pixels, prompt and seed.
+        clip: the name that counts once in a mean, since two cuts of a video are not independent.
+        measure, value: the figure.
+    """
+    # The same pixels under two names are one clip.
+    clips = dict(sorted({(record.clip.sha256, record.clip.name) for record in records}))
+    trials = {trial: n for n, trial in enumerate(sorted(set(map(trial_of, records))))}
+    standings = sorted(_standings(records, clips), key=_order)
+    measures = _measures([record for record in records if record.status == "ok"])
+    columns = {origin: [(m.key, m.name) for m in group] for origin, group in measures.items()}
+    rows: list[tuple[object, ...]] = []
+    for index, standing in enumerate(standings):
+        for record in (record for record in standing["records"] if record.status == "ok"):
+            cell, scores = (
+                (index, trials[trial_of(record)], clips[record.clip.sha256]),
+                record.scores,
+            )
+            for source, metric in record.metrics.items():
+                named = columns[source, _variant_of(metric)]
+                rows += [(*cell, name, scores[key]) for key, name in named if key in scores]
+            if record.cost:
+                named = columns["", name_hardware(record.cost)]
+                rows += [(*cell, name, getattr(record.cost, key)) for key, name in named]
+    figures = DataFrame(rows, columns=["standing", "trial", "clip", "measure", "value"])
+    listed = [measure for group in measures.values() for measure in group]
+    listed.sort(key=lambda measure: get_args(Aspect).index(measure.aspect))
+    known = figures.astype({"standing": int, "value": float}).dropna()
+    return known, DataFrame(standings), {measure.name: measure for measure in listed}
+
+
+def _standings(records: Sequence[Record], clips: dict[str, str]) -> Iterator[dict[str, Any]]:
+    judge_names = _name_judges(records)
+    # A cell that scored no latents, such as a failed one, joins the others of its editor.
+    usual = {setting_of(r)[0]: judge_names[r.judge] for r in records if r.judge}
+
+    def key(record: Record) -> tuple[str, tuple[str, str, str], str]:
+        judge = judge_names[record.judge] if record.judge else usual.get(setting_of(record)[0], "")
+        return name_protector(record), setting_of(record, judge), judge
+
+    for (name, (editing, delivery, scale), judge), own in grouped(records, key).items():
+        first, editor = own[0], own[0].editor
+        done = [record for record in own if record.status == "ok"]
+        statuses = Counter(record.status for record in own)
+        shares = {record.shares_encoder for record in own} - {None}
+        yield {
+            "protector": first.protector.name,
+            "countermeasure": first.countermeasure.name,
+            "editor": editor.name if editor else "",
+            "surrogate": first.surrogate or "",
+            "victim": first.victim or "",
+            "parameters": spell(distinguishing(first.protector, first.surrogate)),
+            "countermeasure_parameters": spell(first.countermeasure.parameters),
+            "editor_parameters": spell(distinguishing(editor, first.victim)) if editor else "",
+            "epsilon": first.epsilon,
+            "size": first.clip.width if first.clip.width == first.clip.height else 0,
+            **{f"cells_{status}": statuses[status] for status in ("ok", "failed", "skipped")},
+            "shares_encoder": shares.pop() if len(shares) == 1 else None,
+            "shared_device": any(r.cost and r.cost.shared_device for r in own),
+            "self_reported": any(r.cost and r.cost.self_reported for r in own),
+            "role": first.protector.role or "defence",
+            "judge": judge,
+            # The CSV has the columns above. The rest serve the ranking and the tables.
+            "name": name,
+            "label": name_method(first.protector, first.surrogate, with_model=False),
+            "editing": editing,
+            "delivery": delivery,
+            "scale": scale,
+            "setting": f"{editing}, {delivery}, {scale}",
+            "family": f"{editing}, {scale}",
+            "is_control": first.protector.role in CONTROL_ROLES,
+            "is_transfer": all(record.is_transfer for record in own),
+            "is_prompted": bool(first.prompt),
+            "is_mixed": len({(r.protector.code, weights_of(r.protector)) for r in done}) > 1,
+            "editor_weights": {weights_of(record.editor) for record in done},
+            "attempted": {clips[record.clip.sha256] for record in own},
+            "records": sorted(own, key=trial_of),
+        }
+
+
+def _name_judges(records: Sequence[Record]) -> dict[Any, str]:
+    """Give each encoder one name, though models may share an encoder and encoders a name."""
+    judges = {record.judge for record in records if record.judge}
+    encoders = grouped(judges, lambda judge: judge.fingerprint or f"unknown {judge.name}")
+    names = {digest: min(judge.name for judge in group) for digest, group in encoders.items()}
+    uses = Counter(names.values())
+    return {
+        judge: f"{name} ({digest[:7]})" if uses[name] > 1 else name
+        for digest, name in names.items()
+        for judge in encoders[digest]
+    }
+
+
+def _order(row: dict[str, Any]) -> tuple[object, ...]:
+    """Sort edits before latents alone, lossless frames first, and crf=5 before crf=23."""
+    delivery = re.sub(r"\d+", lambda digits: digits[0].zfill(9), row["delivery"])
+    editing = row["size"], not row["editor"], row["is_transfer"], row["editing"]
+    protector = row["protector"], row["parameters"], row["surrogate"]
+    return editing, delivery != LOSSLESS, delivery, -row["epsilon"], protector
+
+
+def _variant_of(metric: MetricInfo) -> str:
+    """Spell out all that decides what a metric's scores mean."""
+    version = f"version {metric.version}" if (metric.version or 1) > 1 else ""
+    return ", ".join(filter(None, [spell(metric.parameters), weights_of(metric), version]))
+
+
+def _measures(done: Sequence[Record]) -> dict[tuple[str, str], list[Measure]]:
+    """Return the measures of each (metric, variant), and under ("", hardware) those of cost."""
+    metrics = {(name, _variant_of(m)): m for record in done for name, m in record.metrics.items()}
+    machines = {("", name_hardware(record.cost)) for record in done if record.cost}
+    measures = {}
+    for origins in grouped([*metrics, *machines], lambda key: key[0]).values():
+        for number, (source, origin) in enumerate(sorted(origins), 1):
+            tag = f"@{number}" if len(origins) > 1 else ""
+            if metric := metrics.get((source, origin)):
+                own = [
+                    Measure(source, aspect, better, origin, tag, metric.scope, metric.role)
+                    for aspect, better in _directions(metric.stronger).items()
+                ]
+            else:
+                own = [Measure(cost, "cost", "lower", origin, tag) for cost in COSTS]
+                # A count of gradients is the same on any hardware.
+                own = [replace(m, origin="", tag="") if m.source == EVALUATIONS else m for m in own]
+            measures[source, origin] = own
+    return measures
+
+
+def _directions(stronger: Direction) -> dict[Aspect, Direction | None]:
+    weaker: Direction = "lower" if stronger == "higher" else "higher"
+    scores: dict[Aspect, Direction | None] = {"effect": stronger, "drop": weaker}
+    return scores | {"defeated": "higher", "clean": None, "unedited": None, "visibility": weaker}

@@ -1,0 +1,84 @@
+"""Fills in the HTML templates, and gathers the clips that index.html plays."""
+
+import base64
+import mimetypes
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from uvcg.harness.report.frame import name_cell, name_protector
+from uvcg.harness.report.ranking import Leaderboard
+from uvcg.harness.store.previews import frame_count, role_names
+from uvcg.harness.store.records import Record, prompt_of
+from uvcg.harness.store.results import Results
+from uvcg.harness.util.files import write_atomically
+from uvcg.harness.util.grouping import grouped
+from uvcg.harness.util.wording import plain
+
+EMBEDDED_BYTES = 24 * 10**6
+"""Previews beyond this much are linked instead, so that the page still opens quickly."""
+
+
+def render(template: str, **context: Any) -> str:
+    """Fill in a template, with every value escaped."""
+    environment = Environment(
+        loader=PackageLoader("uvcg.harness.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["plain"] = plain
+    return environment.get_template(template).render(context)
+
+
+def data_url(name: str, content: bytes) -> str:
+    """Return a URL that holds a file's content."""
+    return f"data:{mimetypes.guess_type(name)[0]};base64,{base64.b64encode(content).decode()}"
+
+
+def index_page(leaderboard: Leaderboard, out: Path, **content: Any) -> str:
+    """Return index.html for the folder `out`: the tables and plots in `content`, and players."""
+    numbers: dict[Path, int] = {}
+    players = []
+    records = leaderboard.standings["records"].explode()
+    for (name, _), cells in sorted(
+        grouped(records, lambda r: (r.clip.name, r.clip.sha256)).items()
+    ):
+        if any(map(leaderboard.results.previews, cells)):
+            choices = [_choice(record, leaderboard.results, numbers) for record in cells]
+            players.append({"name": name, "choices": choices})
+    return render("index.html", players=players, strips=_strips(numbers, out), **content)
+
+
+def _choice(record: Record, results: Results, numbers: dict[Path, int]) -> dict[str, object]:
+    """Describe one cell for a player's menus. Each new filmstrip gets the next of `numbers`."""
+    setting = name_cell(record).removeprefix(f"{record.clip.name}, ")
+    _, details = prompt_of(record)
+    previews = results.previews(record)
+    panes = [
+        [name, numbers.setdefault(previews[role], len(numbers))]
+        for role, name in role_names(record).items()
+        if role in previews
+    ]
+    problem = f"Cell {record.status}: {record.reason}" if record.status != "ok" else ""
+    return {
+        "setting": plain(f"{setting} ({details})" if details else setting),
+        "protector": plain(name_protector(record)),
+        "panes": panes,
+        "message": plain(problem or ("" if panes else "This cell has no previews.")),
+    }
+
+
+def _strips(files: Iterable[Path], out: Path) -> list[tuple[str, int]]:
+    """Return each filmstrip's URL and number of frames, and copy to `out` those that are linked."""
+    strips, room = [], EMBEDDED_BYTES
+    for file in files:
+        if room > 0 and (room := room - file.stat().st_size) >= 0:
+            url = data_url(file.name, file.read_bytes())
+        elif not (out / (url := f"previews/{file.name}")).exists():
+            write_atomically(out / url, file.read_bytes())
+        strips.append((url, frame_count(file)))
+    return strips

@@ -1,0 +1,361 @@
+"""Ranks the protectors of each setting, then by their worst case and at equal visibility."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from pandas import DataFrame, Series, concat
+
+from uvcg.harness.report.frame import LOSSLESS, MEMORY, Aspect, Measure, long_frame
+from uvcg.harness.report.statistics import paired_differences, summarise
+from uvcg.harness.store.records import SECOND_SEED
+from uvcg.harness.store.results import Results
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.grouping import grouped
+from uvcg.harness.util.wording import plain
+
+RANKED_BY = (("prompt", "drop"), ("erasure", "effect"), ("perceptual", "effect"))
+"""A setting is ranked by the first of these (metric's role, aspect) of which it has scores."""
+MIN_FIDELITY_DB = 19
+"""A victim that reproduces clean clips worse than this fails by itself, and nothing is ranked."""
+PATTERN, BEST_PATTERN = "pattern", "best pattern"
+RUNNER_UP = ""
+"""The name of the reference that only the leading defence is tested against."""
+
+
+@dataclass(frozen=True, eq=False)
+class Leaderboard:
+    """Everything that a report says of the scores. Its frames refer to `standings` by index."""
+
+    results: Results
+    against: str | None
+    measures: dict[str, Measure]
+    standings: DataFrame
+    """By setting, and then strongest first."""
+    by_clip: Series
+    """By standing, measure and clip."""
+    means: DataFrame
+    """A column for each measure. Memory is the largest figure, since that is what must fit."""
+    differences: DataFrame
+    """Each standing's gain over each reference in its setting."""
+    worst_differences: DataFrame
+    """The same between the worst cases of one family."""
+
+
+def require_entry(name: str, known: Collection[str], exactly: bool = False) -> None:
+    """Refuse a name to compare against, such as "uvcg (steps=25)", if its protector is unknown."""
+    if name not in known and (exactly or name.partition(" ")[0] not in known):
+        offer = "; ".join(sorted(set(known))[:20])
+        raise InputError(plain(f"no entry is named {name}; compare against one of: {offer}"))
+
+
+@lru_cache(maxsize=1)  # A run's results are first written and then printed.
+def build_leaderboard(results: Results, against: str | None) -> Leaderboard:
+    """Rank the results. `against` names a further reference, such as "uvcg (steps=25)"."""
+    figures, standings, measures = long_frame(results.records)
+    settings = [
+        _agree_on_trials(own, figures[figures["standing"].isin(own.index)], measures)
+        for _, own in standings.groupby("setting", sort=False)
+    ]
+    standings, figures = (concat(parts) for parts in zip(*settings, strict=True))
+    # Prompts and seeds are averaged within a clip first, so that a clip counts once.
+    by_clip = _combine(figures.set_index(["standing", "measure", "clip"])["value"], levels=3)
+    means = _combine(by_clip, levels=2).unstack().reindex(standings.index)
+    measures = {name: measure for name, measure in measures.items() if name in means}
+    scores = by_clip.unstack().reindex(standings["measure"].reset_index().itertuples(index=False))
+    scores = scores.set_axis(standings.index)
+    summary = summarise(scores)
+    standings = standings.assign(
+        clips=figures.groupby("standing")["clip"].nunique().reindex(standings.index, fill_value=0),
+        clips_scored=summary["clips"],
+        score=summary["mean"],
+        effect_low=summary["low"],
+        effect_high=summary["high"],
+        strength=(summary["mean"] * standings["sign"]).where(standings["comparable"]),
+    )
+    standings = _with_worst_cases(_with_ranks(_with_fidelity(standings, means, measures)))
+    if against is not None:
+        known = standings.loc[standings["shown"], ["protector", "label", "name"]]
+        require_entry(against, known.to_numpy().ravel().tolist(), exactly=True)
+    ranked = standings[standings["shown"] & standings["comparable"] & standings["ranked_by"].ne("")]
+    worst = ranked[ranked["is_worst"]].sort_values("strength", ascending=False, kind="stable")
+    strengths = scores.mul(standings["sign"], axis=0)
+    differences = _test(ranked, "setting", strengths, against, ("reference", "noise", PATTERN))
+    worst_differences = _test(worst, "family", strengths, against, ())
+    tests = differences, worst_differences
+    return Leaderboard(
+        results, against, measures, standings, by_clip, means[list(measures)], *tests
+    )
+
+
+def preference(measure: Measure) -> int:
+    """Return a measure's place in `RANKED_BY`. All others follow, by their scope."""
+    if (measure.role, measure.aspect) in RANKED_BY:
+        return RANKED_BY.index((measure.role, measure.aspect))
+    return len(RANKED_BY) + ("pair", "latent", "clip").index(measure.scope)
+
+
+def _agree_on_trials(
+    own: DataFrame, figures: DataFrame, measures: Mapping[str, Measure]
+) -> tuple[DataFrame, DataFrame]:
+    """Choose what ranks one setting's standings, and keep the figures that their means cover."""
+    counts = figures["measure"].value_counts().to_dict()
+    # The approach to a target never ranks, because it favours the methods that have one.
+    held = [m for m in measures.values() if m.name in counts and m.role != "aim"]
+    usable = [m for m in held if m.aspect == "effect" or (m.role, m.aspect) in RANKED_BY]
+    measure = min(usable, key=lambda m: (preference(m), -counts[m.name]), default=None)
+    obstacle, edits = "", ""
+    if measure is None:
+        fair = "no score here measures protection without favouring a method"
+        obstacle = fair if own["cells_ok"].any() else "no cell succeeded"
+    elif measure.aspect == "drop":
+        second_seed = own.index[own["protector"] == SECOND_SEED]
+        figures, edits, obstacle = _keep_working_edits(figures, measure, second_seed)
+    scored = figures[figures["measure"] == measure.name] if measure else figures
+    finished = grouped(zip(scored["standing"], scored["trial"], strict=True), lambda pair: pair[0])
+    common, members = common_ground({n: {t for _, t in pairs} for n, pairs in finished.items()})
+    source = measure.source if measure else None
+    own = own.assign(
+        measure=measure.name if measure else "",
+        sign=measure.sign if measure else 1,
+        comparable=own.index.isin(members),
+        clips_attempted=len(set().union(*own["attempted"])),
+        clips_finished=scored.groupby("standing")["clip"]
+        .nunique()
+        .reindex(own.index, fill_value=0),
+        optimises_ranking=[source in records[0].protector.optimises for records in own["records"]],
+        obstacle=obstacle,
+        edits=edits,
+        place=own.index[0],
+    )
+    return own, figures[figures["trial"].isin(common) | ~figures["standing"].isin(members)]
+
+
+def _keep_working_edits(
+    figures: DataFrame, drop: Measure, second_seed: Collection[int]
+) -> tuple[DataFrame, str, str]:
+    """Keep the trials whose clean edit worked, and add to each cell whether it defeated that edit.
+
+    An edit works if it fits the prompt better than the unedited clip does, by more than the margin:
+    the root mean square of the difference between two seeds of the clean edit. It is defeated if
+    the protected clip's edit fails that test, and the drop exceeds the margin.
+
+    Returns:
+        The figures, a footnote, and the reason why nothing can be ranked, if there is one.
+    """
+
+    def by_trial(aspect: Aspect) -> Series:
+        name = replace(drop, aspect=aspect).name
+        return figures[figures["measure"] == name].groupby("trial")["value"].last()
+
+    gains = drop.sign * (by_trial("clean") - by_trial("unedited")).dropna()
+    drops = figures[figures["measure"] == drop.name]
+    chance = drops["value"][drops["standing"].isin(second_seed)]
+    margin = math.sqrt((chance**2).mean()) if len(chance) else 0
+    worked = gains.index[gains > margin]
+    if gains.empty:
+        return figures, "These records do not say which clean edits worked, so all count.", ""
+    if worked.empty:
+        return figures, "", "no edit worked even on the clean clip"
+    losses = drop.sign * drops["value"]
+    is_defeated = (losses > margin) & (drops["trial"].map(gains) - losses <= margin)
+    defeats = drops.assign(measure=replace(drop, aspect="defeated").name, value=1.0 * is_defeated)
+    figures = concat([figures, defeats])
+    note = f"{len(worked):,} of {len(gains):,} clean edits worked, by a margin of {margin:.3f}."
+    return figures[figures["trial"].isin(worked)], note, ""
+
+
+def common_ground(coverage: Mapping[Any, set[Any]]) -> tuple[set[Any], list[Any]]:
+    """Given the tests that each protector took, return those to compare on, and who took them all.
+
+    A protector is left out rather than cost the others half of their tests or more. Yet one that
+    ran more seeds or clips than the rest must not unseat them, so each protector's tests are tried
+    as the starting point, and the one that allows most comparisons wins.
+    """
+    fullest_first = sorted(coverage, key=lambda key: (-len(coverage[key]), key))
+
+    def starting_from(start: frozenset[Any]) -> tuple[set[Any], list[Any]]:
+        shared, members = set(start), []
+        for key in fullest_first:
+            if len(shared & coverage[key]) > len(start) / 2:
+                shared &= coverage[key]
+                members.append(key)
+        return shared, members
+
+    found = map(starting_from, dict.fromkeys(frozenset(coverage[key]) for key in fullest_first))
+    return max(found, key=lambda each: len(each[0]) * (len(each[1]) - 1), default=(set(), []))
+
+
+def _combine(values: Series, levels: int) -> Series:
+    """Average over all but the first levels of the index. Of memory, take the largest."""
+    groups = values.groupby(level=list(range(levels)))
+    means = groups.mean()
+    peaks = [name for name in means.index.unique("measure") if name.startswith(MEMORY)]
+    return means.mask(means.index.isin(peaks, level="measure"), groups.max())
+
+
+def _with_fidelity(
+    standings: DataFrame, means: DataFrame, measures: dict[str, Measure]
+) -> DataFrame:
+    """Add how well each unprompted victim gives the clean clips back, and act on a poor result."""
+    names = [name for name, m in measures.items() if (m.role, m.aspect) == ("fidelity", "unedited")]
+    own = means[names].max(axis=1).astype(float).mask(standings["is_prompted"])
+    # No victim reproduces added noise, so the lossless setting decides for its whole family.
+    lossless = own.where(standings["delivery"] == LOSSLESS).groupby(standings["family"])
+    fidelity = lossless.transform("first").fillna(
+        own.groupby(standings["setting"]).transform("first")
+    )
+    excuse = (
+        "the victim fails by itself: it reproduces the clean clips at {:.1f} dB, and a ranking "
+    )
+    excuse += f"needs {MIN_FIDELITY_DB}. Try larger frames"
+    obstacle = standings["obstacle"].mask(fidelity < MIN_FIDELITY_DB, fidelity.map(excuse.format))
+    return standings.assign(fidelity=fidelity, obstacle=obstacle)
+
+
+def _with_ranks(standings: DataFrame) -> DataFrame:
+    """Sort and rank each setting. Its best pattern stands for all, under the row BEST_PATTERN."""
+    standings = standings.sort_values(["place", "strength"], ascending=[True, False])
+    is_pattern = standings["role"] == PATTERN
+    scored = standings[is_pattern & standings["strength"].notna()]
+    is_best = standings.index.isin(scored.drop_duplicates("setting").index)
+    standings = standings.assign(
+        row=standings["name"].mask(is_best, BEST_PATTERN),
+        shown=is_best | ~(is_pattern & standings["setting"].isin(scored["setting"])),
+        ranked_by=standings["measure"].where(standings["obstacle"] == "", ""),
+    )
+    return standings.assign(rank=_ranks(standings[standings["shown"]], "setting"))
+
+
+def _ranks(standings: DataFrame, within: str) -> Series:
+    ranked = standings[standings["ranked_by"].ne("") & standings["protector"].ne(SECOND_SEED)]
+    return ranked.groupby(within)["strength"].rank(method="min", ascending=False)
+
+
+def _with_worst_cases(standings: DataFrame) -> DataFrame:
+    """Mark and rank each protector's weakest standing in each family.
+
+    A family is the settings that differ only in their countermeasure. One of them `counts` if it
+    is ranked by the same measure as the first, and half of the protectors ran it.
+    """
+    shown = standings[standings["shown"]]
+    is_ranked = shown["ranked_by"] != ""
+    counted = shown[is_ranked | ~is_ranked.groupby(shown["family"]).transform("any")]
+    counted = counted[counted["measure"] == counted.groupby("family")["measure"].transform("first")]
+    sizes = counted.groupby("setting")["row"].transform("size")
+    counted = counted[2 * sizes >= sizes.groupby(counted["family"]).transform("max")]
+    # A protector that lacks a score has no worst case, since that one may have been it.
+    scores = counted.groupby(["family", "row"])["strength"].transform("count")
+    complete = counted[scores == counted.groupby("family")["setting"].transform("nunique")]
+    worst = complete.sort_values("strength", kind="stable").drop_duplicates(["family", "row"])
+    return standings.assign(
+        counts=standings.index.isin(counted.index),
+        is_worst=standings.index.isin(worst.index),
+        worst_rank=_ranks(worst, "family"),
+    )
+
+
+def unseen_encoders(standings: DataFrame, home: Any) -> DataFrame:
+    """Return each row's weakest lossless standing on an encoder that its protector never saw.
+
+    These come from the settings like that of the standing `home`, with its editor or with none.
+    """
+    editors = standings[["editor", "editor_parameters"]]
+    is_alike = editors.eq(home[editors.columns]).all(axis=1) | editors["editor"].eq("")
+    is_alike &= standings[["scale", "ranked_by"]].eq([home["scale"], home["measure"]]).all(axis=1)
+    found = standings[is_alike & standings["shown"] & standings["delivery"].eq(LOSSLESS)]
+    is_unseen = found["shares_encoder"].eq(False)
+    # A control has no encoder, so it is shown on the other victims that a defence never saw.
+    is_new = found["setting"].isin(found["setting"][is_unseen]) & found["family"].ne(home["family"])
+    unseen = found[found["comparable"] & (is_unseen | (found["is_control"] & is_new))]
+    return unseen.sort_values("strength").drop_duplicates("row")
+
+
+def _test(
+    standings: DataFrame,
+    within: str,
+    strengths: DataFrame,
+    against: str | None,
+    roles: Sequence[str],
+) -> DataFrame:
+    """Test standings, given strongest first, against their references in the same `within`."""
+    families = grouped(standings.itertuples(), lambda standing: getattr(standing, within))
+    listed = [(key, *pair) for key, own in families.items() for pair in _pairs(own, against, roles)]
+    pairs = DataFrame(listed, columns=["family", "standing", "reference", "rival"])
+    distinct = (
+        pairs[pairs["standing"] != pairs["rival"]].drop(columns="reference").drop_duplicates()
+    )
+    index = distinct.set_index(["family", "standing", "rival"]).index
+    ours, theirs = (strengths.loc[distinct[side]].set_axis(index) for side in ("standing", "rival"))
+    # Two infinite PSNRs tie, although their difference is undefined.
+    gains = (ours - theirs).mask(ours == theirs, 0).dropna(how="all")
+    tested = paired_differences(gains).reset_index().drop(columns="family")
+    return pairs.merge(tested, on=["standing", "rival"], how="left")
+
+
+def _pairs(own: list[Any], against: str | None, roles: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+    """Pair each standing with those that have one of `roles`, and with the one named `against`.
+
+    The leading defence is also paired with the runner-up, but with none further down: it leads
+    because it scored highest, so it would stand out from those even if all were alike.
+    """
+    options = [standing for role in roles for standing in sorted(own) if standing.role == role]
+    references = grouped(options, lambda s: PATTERN if s.role == PATTERN else s.protector)
+    if against and (
+        chosen := [s for s in sorted(own) if against in (s.protector, s.label, s.name)]
+    ):
+        references[against] = chosen
+    for surrogate, members in grouped(own, lambda standing: standing.surrogate).items():
+        for name, rivals in references.items():
+            # Of several with one name, the least altered on the same surrogate is the reference.
+            costs = [
+                (s.surrogate != surrogate, len(s.records[0].protector.overrides)) for s in rivals
+            ]
+            rival = rivals[costs.index(min(costs))]
+            yield from ((standing.Index, name, rival.Index) for standing in members)
+    if len(defences := [standing.Index for standing in own if not standing.is_control]) > 1:
+        yield defences[0], RUNNER_UP, defences[1]
+
+
+def at_equal_visibility(
+    sweep: DataFrame, by_clip: Series, measure: Measure, visibility: Measure
+) -> tuple[float, DataFrame]:
+    """Interpolate the standings of a sweep over ε to one level of visibility, within each clip.
+
+    Returns:
+        The level, and the scores there by name and clip, strongest first. They lack the weaker
+        patterns, and the protectors whose sweep does not span the level.
+    """
+    both = (
+        by_clip.loc[sweep.index].unstack("measure").reindex(columns=[visibility.name, measure.name])
+    )
+    points = both.set_axis(["seen", "score"], axis=1).replace([np.inf, -np.inf], np.nan).dropna()
+    points = points.join(sweep[["name", "is_control"]], on="standing").sort_values("seen")
+    curves = points.groupby(["name", "clip"])
+    spans = curves.agg(low=("seen", "min"), high=("seen", "max"), is_control=("is_control", "any"))
+    if (moving := spans[spans["low"] < spans["high"]]).empty:
+        return math.nan, DataFrame()
+    # The level is the middle of those that most defences span, and then most controls. It depends
+    # on visibility alone, so it cannot be chosen to favour anyone's score.
+    steps = np.linspace(moving["low"].min(), moving["high"].max(), 200)
+    levels = np.unique([float(f"{step:.3g}") for step in steps])
+    spanned = (spans[["low"]].to_numpy() <= levels) & (levels <= spans[["high"]].to_numpy())
+    coverage = np.where(spans["is_control"], 1, len(spans)) @ spanned
+    best = levels[coverage == coverage.max()]
+    level = float(best[len(best) // 2])
+    scores = Series(
+        {key: np.interp(level, c["seen"], c["score"], np.nan, np.nan) for key, c in curves}
+    ).unstack()
+    patterns = sweep["name"][sweep["role"] == PATTERN]
+
+    def contenders(names: Collection[Any]) -> DataFrame:
+        clips, _ = common_ground({name: set(scores.loc[name].dropna().index) for name in names})
+        found = scores[sorted(clips)].dropna().dropna(how="all")
+        found = found.loc[(-measure.sign * found.mean(axis=1)).sort_values(kind="stable").index]
+        return found.drop(found.index[found.index.isin(patterns)][1:])
+
+    # A weak pattern is never shown, so it must not cost the others the clips that it misses.
+    return level, contenders(contenders(scores.index).index)

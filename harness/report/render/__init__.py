@@ -1,1 +1,0 @@
-"""From figures to tables, plots and files."""

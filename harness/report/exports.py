@@ -69,7 +69,7 @@ def _csv(rows: list[dict[str, Any]]) -> str:
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
     text = StringIO()
-    lines = [rows[0].keys(), *(row.values() for row in rows)]
+    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
     csv.writer(text, lineterminator="\n").writerows(map(inert, line) for line in lines)
     return text.getvalue()
 
@@ -80,11 +80,11 @@ def _json(board: Leaderboard, rows: list[dict[str, Any]]) -> bytes:
     def identify(record: Record) -> dict[str, object]:
         return {"id": record.id, "protector": name_protector(record), "cell": name_cell(record)}
 
-    entries = {
+    entries: dict[int, dict[str, Any]] = {
         index: row | {"clips_by_column": {}, "differences": {}}
         for index, row in zip(board.standings.index, rows, strict=True)
     }
-    for (index, name), clips in board.by_clip.groupby(level=[0, 1]).size().to_dict().items():
+    for index, name, clips in board.by_clip.groupby(level=[0, 1]).size().reset_index().to_numpy():
         entries[index]["clips_by_column"][name] = clips
     names, results = board.standings["name"].to_dict(), board.results
     tested = board.differences[board.differences["reference"] != RUNNER_UP]

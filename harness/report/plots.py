@@ -52,7 +52,9 @@ def _house_style() -> Iterator[None]:
 
 
 def _wrap(text: str, width: int, lines: int) -> str:
-    return textwrap.fill(plain(text), width, max_lines=lines, placeholder="…")
+    return textwrap.fill(
+        plain(text), width, max_lines=lines, placeholder="…", break_on_hyphens=False
+    )
 
 
 def draw_plots(board: Leaderboard) -> Iterator[tuple[str, str, bytes]]:

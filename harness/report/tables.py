@@ -176,7 +176,7 @@ class Tables:
             first = own.iloc[0]
             measure = self._board.measures.get(first["measure"])
             place = preference(measure) if measure else 0
-            return own["ranked_by"].eq("").all(), place, -first["size"], -first["epsilon"]
+            return not any(own["ranked_by"]), place, -first["size"], -first["epsilon"]
 
         own = self._shown[self._shown["counts"]]
         # The scores of `transfer` models appear in the column of unseen encoders.
@@ -226,8 +226,7 @@ class Tables:
             columns[heading(measure, "Unseen encoder")] = texts
             if victims := sorted({found["victim"] or found["judge"] for found in unseen.values()}):
                 notes.append(f"Unseen encoder: {', '.join(victims)}, lossless.")
-            defeats = means.get(replace(measure, aspect="defeated").name, [])
-            columns["Edits defeated ↑"] = defeats
+            columns["Edits defeated ↑"] = means.get(replace(measure, aspect="defeated").name, ())
         gains = _gains(board.worst_differences, board.against)
         columns[f"Against {board.against}"] = gains.reindex(lines.index)
         if seen := {m.source.upper() + m.tag: m for m in visibility_measures(board.measures)}:
@@ -240,8 +239,8 @@ class Tables:
             is_unknown = means[[cost.name for cost in costs]].isna().all(axis=1)
             is_unknown &= lines["cells_ok"].gt(0) & lines["protector"].ne(SECOND_SEED)
             for cost in [] if self._compact and source == EVALUATIONS else costs:
-                texts = means[cost.name].astype(object).mask(is_unknown, "unknown")
-                columns[heading(cost, title + cost.tag)] = texts
+                marked = means[cost.name].astype(object).mask(is_unknown, "unknown")
+                columns[heading(cost, title + cost.tag)] = marked
                 if source == SECONDS and means[cost.name].count():
                     notes.append(
                         f"Cost{cost.tag} is of protecting {frames} frames, on {cost.origin}."
@@ -339,7 +338,7 @@ class Tables:
                 absent = own.index[~own["role"].isin(roles)].difference(scores.index)
                 found = summarise(scores).reindex([*scores.index, *absent])
                 ranks = (measure.sign * found["mean"]).rank(method="min", ascending=False)
-                columns = {
+                columns: dict[str, Iterable[Any]] = {
                     "#": ranks.map("{:.0f}".format, na_action="ignore"),
                     "Protector": own["display"][found.index],
                     heading(measure): found["mean"].map(figure).replace("", "out of range"),

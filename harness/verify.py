@@ -176,8 +176,9 @@ def rebuild_cell(record: Record, folder: Path, allowed: Collection[str]) -> Cell
     clip, prompt, editor, folder = record.clip, record.prompt, record.editor, folder.absolute()
     if record.settings is None or clip.source is None:
         raise InputError("the record does not say where its clip is: rerun its suite")
-    kinds: list[Kind] = ["protector", "countermeasure"] + ["editor"] * bool(editor)
-    kinds += ["metric"] * len(record.metrics)
+    kinds: list[Kind] = ["protector", "countermeasure"]
+    kinds += ["editor"] if editor else []
+    kinds += ["metric" for _ in record.metrics]
     named = [
         (_recipe(k, info, folder), info) for k, info in zip(kinds, record.methods, strict=True)
     ]

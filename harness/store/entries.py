@@ -30,7 +30,6 @@ from uvcg.harness.store.records import (
     Record,
     Score,
     distinguishing,
-    method_label,
     prompt_of,
     spell,
 )
@@ -239,7 +238,7 @@ def _records_of(results: Results, wanted: str | None) -> list[Record]:
     defences = defaultdict(list)
     for record in results.records:
         if record.protector.role not in CONTROL_ROLES:
-            label = method_label(record.protector.name, record.protector.overrides)
+            label = record.protector.label
             defences[label, record.surrogate].append(record)
     # The surrogate is named only where it is what tells two defences apart.
     labels = [label for label, _ in defences]

@@ -75,6 +75,11 @@ class MethodInfo(Stored):
     """The encoders that a protector's own network learned to defeat."""
     models: list[ModelInfo] = []
 
+    @property
+    def label(self) -> str:
+        """Its name with its overrides, such as `uvcg(steps=50)`."""
+        return method_label(self.name, self.overrides)
+
 
 class MetricInfo(MethodInfo):
     """A metric, with what reports must know to read its scores."""
@@ -273,7 +278,7 @@ class ReportedTable(Stored):
 class Manifest(Stored):
     """The plan of a result folder's run: its suite and its cells."""
 
-    format: int = Field(FORMAT, ge=1, le=FORMAT)
+    format: int = Field(default=FORMAT, ge=1, le=FORMAT)
     suite: str
     description: str = ""
     cells: list[str]

@@ -3,7 +3,6 @@
 Reporting goes from loaded records to every file of the report. Imports are left out.
 """
 
-import gc
 import random
 import sys
 import time
@@ -59,7 +58,6 @@ def measure(clips: int) -> tuple[float, float, float]:
             }
             text = record.model_copy(update=changes).model_dump_json()
             folder.record_path(cell.id).write_text(text, encoding="utf-8")
-        gc.freeze()  # `uvcg report` has no planned cells or PyTorch for the collector to scan.
         start = time.process_time()
         results = uvcg.load_results([folder.path])
         loaded = time.process_time()

@@ -87,6 +87,7 @@ def _draw_plot(
     # Margins are fixed, because automatic layout draws everything twice.
     figure = Figure(figsize=(7.2, 4))
     axes = figure.add_axes((0.1, 0.13, 0.54, 0.83))
+    axes.locator_params(nbins=5)  # Ticks take most of the time to draw.
     axes.set(xlabel=plain(label), ylabel=plain(heading(effect)))
     lines, names = points.groupby("row", sort=False), []
     for name, line in islice(lines, MAX_SERIES):
@@ -98,7 +99,7 @@ def _draw_plot(
             linestyle="--" if is_control else "-",
             fillstyle="none" if is_control else "full",
         )
-        names.append(_wrap(str(name), 36, 2))
+        names.append(_wrap(str(name), 32, 2))
     if is_time:
         # Controls take milliseconds, which a plain logarithm would spread over half the axis.
         axes.set_xscale("symlog", linthresh=1, linscale=0.5)

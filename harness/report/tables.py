@@ -263,7 +263,9 @@ class Tables:
             if measure.aspect == "effect" or (measure.role == "prompt" and measure.better)
             if is_full or measure.scope != "latent"
         ]
-        for setting, own in self._shown.groupby("setting", sort=False):
+        # With no editor, a compact ranking would only repeat the headline.
+        shown = self._shown if is_full else self._shown[self._shown["editor"] != ""]
+        for setting, own in shown.groupby("setting", sort=False):
             columns: dict[str, Iterable[Any]] = {
                 "#": own["rank"].map("{:.0f}".format, na_action="ignore"),
                 "Protector": own["display"],
@@ -280,7 +282,7 @@ class Tables:
             columns |= {heading(m): means[m.name] for m in beside if m != measure}
             if is_full:
                 yield _noted(str(setting), columns, self._notes(own, board.differences))
-            elif own["editor"].iloc[0]:  # With no editor, it would only repeat the headline.
+            else:
                 yield Table.of(str(setting), columns)
 
     def _notes(self, own: DataFrame, differences: DataFrame) -> Iterator[str]:

@@ -25,9 +25,10 @@ publish: .venv/installed
 
 # The checkers read files and do not run the install's import hook, so they need the folders in
 # the places that they are installed to.
-build/source:
+build/source: Makefile
+	rm -rf $@
 	mkdir -p $@/uvcg
-	ln -s $(addprefix ../../../,$(wildcard src/uvcg/*.py) $(FOLDERS)) $@/uvcg
+	ln -s $(addprefix ../../../,$(wildcard src/uvcg/__init__.*) $(FOLDERS)) $@/uvcg
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -82,7 +82,9 @@ def peak_gigabytes(pair: list[Path]) -> float:
     for path, video in zip(pair, videos, strict=True):
         ffmpeg([path], "-preset", "ultrafast", "-pix_fmt", "yuv420p", video)
     metrics = [f"--metric={name}" for name in ("psnr", "ssim", "vmaf")]
-    child = subprocess.Popen([UVCG, "score", *videos, *metrics], stdout=subprocess.DEVNULL)
+    environment = os.environ | {"UVCG_ISOLATE": "0"}  # Or the peak would leave the worker out.
+    command = [UVCG, "score", *videos, *metrics]
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment)
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit("uvcg score failed")

@@ -22,7 +22,9 @@ def peak_gigabytes(frames: int, size: tuple[int, int], output: str, *options: st
             still.rotate(number / 10).save(clip / f"{number}.jpg")
         uvcg = Path(sys.executable).with_name("uvcg")
         child = subprocess.Popen(
-            [uvcg, "protect", clip, "-o", Path(path, output), *options], stdout=subprocess.DEVNULL
+            [uvcg, "protect", clip, "-o", Path(path, output), *options],
+            stdout=subprocess.DEVNULL,
+            env=os.environ | {"UVCG_ISOLATE": "0"},  # Or the peak would leave the worker out.
         )
         _, status, usage = os.wait4(child.pid, 0)
     if status:

@@ -36,7 +36,7 @@ def ffmpeg(source: Path, output: Path, options: str = "") -> float:
 
 
 def protect(source: Path, output: Path) -> dict[str, float]:
-    """The whole command's seconds and its estimate, and the seconds of its pass over the frames."""
+    """Run the command, and return its seconds, its estimate, and the seconds of its one pass."""
     program = Path(sys.executable).with_name("uvcg")
     options = ["-o", str(output), "--set", "steps=0", "--overwrite", "--json"]
     start, began = perf_counter(), {}

@@ -36,7 +36,7 @@ def test_a_wheel_from_the_sdist_holds_the_product_and_runs_outside_the_checkout(
     product = {name for name in names if name.startswith(FOLDERS)} - {"suites/test_suites.py"}
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         installed = {name[5:] for name in wheel.namelist() if name.startswith("uvcg/")}
-        assert installed == product | {"__init__.py", "_public.py", "py.typed"}
+        assert installed == product | {"__init__.py", "__init__.pyi", "py.typed"}
         wheel.extractall(tmp_path / "site")
 
     script = """
@@ -51,10 +51,7 @@ print(uvcg.__file__, *(record.status for record in results.records))
 
 
 def test_every_public_name_resolves_and_reading_results_needs_no_torch():
-    from uvcg import _public
-
-    assert uvcg.__all__ == sorted(_public.__all__)
-    assert all(getattr(uvcg, name) is getattr(_public, name) for name in uvcg.__all__)
+    assert all(hasattr(uvcg, name) for name in uvcg.__all__)
     assert f"version: {uvcg.__version__}\n" in (REPOSITORY / "CITATION.cff").read_text("utf-8")
     script = "import sys, uvcg; uvcg.load_results(sys.argv[1]); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script, REPOSITORY / "tests/formats/1"], check=True)

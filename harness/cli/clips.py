@@ -3,14 +3,20 @@
 import sys
 from contextlib import redirect_stdout
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from uvcg.harness.cli.options import AsJson, Frames, Settings, Size, print_json
-from uvcg.harness.protect.defaults import DEFAULT_EDIT_SIZE, DEFAULT_PROTECTOR, DEFAULT_SECONDS
+from uvcg.harness.cli.options import AsJson, Frames, Settings, Size, call_methods, print_json
+from uvcg.harness.protect import DEFAULT_EDIT_SIZE, DEFAULT_PROTECTOR, DEFAULT_SECONDS
 from uvcg.harness.util.errors import InputError
-from uvcg.harness.util.wording import plain
+from uvcg.harness.util.wording import counted, plain
+
+if TYPE_CHECKING:
+    from uvcg.harness.protect.batch import Delivery
+
+# Below this, an erasure is not called protection, and a lead over a pattern is not called one.
+_NEGLIGIBLE, _NEGLIGIBLE_LEAD = 0.1, 0.02
 
 
 def protect(
@@ -35,9 +41,7 @@ def protect(
     ] = False,
     protector: Annotated[
         str | None,
-        typer.Option(
-            help=f"Run this one as asked, instead of fitting {DEFAULT_PROTECTOR} to --time."
-        ),
+        typer.Option(help=f"Run this one, instead of fitting {DEFAULT_PROTECTOR} to --time."),
     ] = None,
     target: Annotated[
         str | None, typer.Option(help="The target video, if the protector needs one.")
@@ -55,9 +59,9 @@ def protect(
     as_json: AsJson = False,
 ) -> None:
     """Protect videos or photos, then measure how much protection the files hold."""
-    from uvcg.harness.protect.command import Command
+    from uvcg.harness.protect.batch import run_batch
     from uvcg.harness.protect.inputs import gather_inputs
-    from uvcg.harness.protect.task import Request
+    from uvcg.harness.protect.job import Request
     from uvcg.harness.suite.load import parse_settings
     from uvcg.harness.suite.schema import DEFAULT_EPSILON
 
@@ -74,28 +78,56 @@ def protect(
         edit_size=edit_size,
         overwrite=overwrite,
     )
-    report, deliveries = sys.stderr if as_json else sys.stdout, []
-    with redirect_stdout(sys.stderr):  # A method's own prints must not land in the JSON.
-        command = Command(
-            partial(gather_inputs, sources, output), request, report if dry_run else None
-        )
-        for delivery in () if dry_run else command.run():
-            print(*map(plain, delivery.in_words()), sep="\n", file=report, flush=True)
-            deliveries.append(delivery)
-    if models := [delivery.model for delivery in deliveries if delivery.remaining]:
+    inputs, report = gather_inputs(sources, output), sys.stderr if as_json else sys.stdout
+    with redirect_stdout(sys.stderr):  # With isolation off, a method prints from this process.
+        result = run_batch(inputs, request, dry_run, report if dry_run else None)
+    for delivery in result.deliveries:
+        print(*map(plain, _describe(delivery)), sep="\n", file=report)
+    if models := [delivery.model for delivery in result.deliveries if delivery.remaining]:
         print(
-            f"Measured through the encoder of {models[0]}, where 0 means that an editor still gets "
-            "all of the picture, and 1 none of it. Not tested: real edits, editors on other "
-            "encoders, cropping, and deliberate removal of the perturbation.",
+            f"Measured on one whole frame through the encoder of {models[0]}, where 0 means that "
+            "an editor still gets all of the picture, and 1 none of it. Not tested: real edits, "
+            "editors on other encoders, cropping, and deliberate removal of the perturbation.",
             file=report,
         )
     if as_json:
-        inputs, items = command.inputs, command.estimates if dry_run else deliveries
-        outputs = [item.facts() for item in items]
+        outputs = result.planned if dry_run else [_facts(each) for each in result.deliveries]
         print_json(
             ({"outputs": outputs} if inputs.is_batch or not outputs else outputs[0])
-            | {"estimated_seconds": command.seconds, "passed_over": inputs.passed_over}
+            | {"estimated_seconds": result.estimated_seconds, "passed_over": inputs.passed_over}
         )
+
+
+def _facts(delivery: "Delivery") -> dict[str, object]:
+    """A delivery's fields, with those of its cost beside them."""
+    own = {key: value for key, value in vars(delivery).items() if key != "cost"}
+    return own | delivery.cost.model_dump()
+
+
+def _describe(delivery: "Delivery") -> list[str]:
+    """Say what was written, and how strong it is."""
+    output, protector, left = delivery.output, delivery.protector, delivery.remaining
+    done = f"Wrote {output}: {counted(delivery.frames, 'frame')} with {protector}."
+    if delivery.model is None:
+        return [done, f"{protector} is a control, not a defence. Nothing was measured."]
+    if left is None:
+        return [f"{done} It was not measured."]
+    in_file = _verdict(left.in_file, left.pattern_in_file)
+    uploaded = _verdict(left.after_upload, left.pattern_after_upload)
+    return [
+        done,
+        f"In {output.name}, {left.metric} is {in_file}",
+        f"After a simulated upload ({left.upload}), it is {uploaded}",
+    ]
+
+
+def _verdict(erased: float, pattern: float) -> str:
+    figures = f"{erased:.2f}, where a plain pattern gives {pattern:.2f}"
+    if erased < _NEGLIGIBLE:
+        return f"{figures}: little or no protection is left."
+    if erased < pattern + _NEGLIGIBLE_LEAD:
+        return f"{figures}: this protection is weak, and no better than a pattern."
+    return f"{figures}."
 
 
 def score(
@@ -115,19 +147,11 @@ def score(
     """Score one clip against another, frame by frame."""
     if not metric:
         raise InputError("no metric is named: give --metric, such as --metric psnr ssim")
-    from uvcg.harness.protect.score import score_files
+    from uvcg.harness.protect import measure
 
-    with redirect_stdout(sys.stderr):
-        scores = score_files(
-            reference,
-            other,
-            [*metric, *(more_metrics or ())],
-            target=target,
-            prompt=prompt,
-            frames=frames,
-            size=size,
-            model=model,
-        )
+    metrics = [*metric, *(more_metrics or ())]
+    scoring = partial(measure.score, target=target, prompt=prompt, frames=frames, size=size)
+    scores = call_methods(partial(scoring, reference, other, metrics, model=model))
     if as_json:
         print_json(scores)
         return

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from uvcg.harness import registry
-from uvcg.harness.cli.options import AsJson, Settings, print_json
+from uvcg.harness.cli.options import AsJson, Settings, call_methods, print_json
 from uvcg.harness.util.errors import ContractError, InputError
 from uvcg.harness.util.files import cache_folder, digest, write_atomically
 from uvcg.harness.util.sources import plugin_sources, stamps
@@ -54,8 +54,12 @@ def check(
     from uvcg.harness.suite.load import parse_settings
 
     parameters = parse_settings(settings or ())
-    for kind in registry.kinds_of(method):
-        tested = check_method(registry.create(kind, method, parameters))
+
+    def check_each_kind() -> dict[str, list[str]]:
+        kinds = registry.kinds_of(method)
+        return {kind: check_method(registry.create(kind, method, parameters)) for kind in kinds}
+
+    for kind, tested in call_methods(check_each_kind).items():
         print(f"{method} keeps the contract for {kind}s: {', '.join(tested)}.")
 
 

@@ -18,7 +18,6 @@ from uvcg.harness.cli import (
     running,
     storage,
 )
-from uvcg.harness.cli.supervision import supervise
 from uvcg.harness.util.errors import ContractError, InputError, is_disk_full, refusing_exit
 
 app = typer.Typer(
@@ -46,13 +45,11 @@ def _options(_version: Annotated[bool, _VERSION] = False) -> None:
     pass
 
 
-def _add(command: Callable[..., None], name: str | None = None, supervised: bool = False) -> None:
-    """Add a command. Those that run methods in their own process are `supervised`."""
+def _add(command: Callable[..., None], name: str | None = None) -> None:
+    """Add a command, which a method cannot end by calling `sys.exit`."""
 
     @wraps(command)
     def guarded(**arguments: Any) -> None:
-        if supervised:
-            supervise()
         with refusing_exit():
             command(**arguments)
 
@@ -61,13 +58,13 @@ def _add(command: Callable[..., None], name: str | None = None, supervised: bool
 
 _add(running.run)
 _add(running.status)
-_add(clips.protect, supervised=True)
-_add(clips.score, supervised=True)
+_add(clips.protect)
+_add(clips.score)
 _add(reporting.report)
 _add(comparing.compare)
 app.add_typer(reporting.study, name="study")
 _add(listing.list_methods, "list")
-_add(listing.check, supervised=True)
+_add(listing.check)
 _add(publishing.submit)
 _add(publishing.verify)
 _add(publishing.reproduce)

@@ -1,6 +1,9 @@
 """Options and output that several commands share."""
 
-from typing import Annotated, Any
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -19,6 +22,16 @@ TOLERANCES = {
     "strength": 0.02,
 }
 """The defaults of `uvcg compare`, which the gates in pytest share."""
+
+Result = TypeVar("Result")
+
+
+def call_methods(call: Callable[[], Result]) -> Result:
+    """Make a call that runs methods, so that they can neither crash the command nor print in it."""
+    from uvcg.harness.run.isolation import call_isolated, can_isolate
+
+    with redirect_stdout(sys.stderr):
+        return call_isolated(call) if can_isolate() else call()
 
 
 def print_json(value: Any) -> None:

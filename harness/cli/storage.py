@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from uvcg.harness.protect import unfinished_folder
 from uvcg.harness.util.wording import GIGABYTE
 
 
@@ -16,7 +17,6 @@ def cache(
     ] = None,
 ) -> None:
     """Show the stage cache's size, or prune it."""
-    from uvcg.harness.protect.unfinished import unfinished_folder
     from uvcg.harness.store import cache as stages
 
     if prune is not None:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from uvcg.harness.media.clip import Clip, open_clip
+import numpy as np
+
+from uvcg.harness.media.clip import Clip, open_clip, read_clip
 from uvcg.harness.media.images import (
     HEIF_SUFFIXES,
     JPEG_SUFFIXES,
@@ -14,10 +16,12 @@ from uvcg.harness.media.images import (
     is_still,
 )
 from uvcg.harness.media.write import output_kind
+from uvcg.harness.suite.locations import bundled_footage
 from uvcg.harness.util.errors import InputError
 
 _PHOTO_SUFFIXES = JPEG_SUFFIXES | HEIF_SUFFIXES
 _CAMERA_PREFIXES = ("DJI_", "DSC", "GOPR", "IMG-", "IMG_", "PXL_", "_DSC", "_MG_")
+_THUMBNAIL = 32
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Inputs:
 
     pairs: list[tuple[Clip, str | Path]]
     passed_over: list[Path] = field(default_factory=list)
-    """What the folders hold besides."""
+    """The files in the folders that are not protected."""
     is_batch: bool = False
     """Whether the outputs lie in a folder, under their inputs' names."""
 
@@ -76,6 +80,14 @@ def many_inputs(sources: Sequence[str | Path], folder: str | Path) -> Inputs:
         for clip, output in zip(clips, outputs, strict=True)
     ]
     return Inputs(pairs, passed_over, is_batch=True)
+
+
+def pick_target(clip: Clip) -> Path:
+    """The bundled clip least like this one. Each has one plain subject, as the paper advises."""
+    own = next(iter(clip.frames(1, _THUMBNAIL))).astype(float)
+    return max(
+        bundled_footage(), key=lambda path: np.square(read_clip(path, 1, _THUMBNAIL) - own).mean()
+    )
 
 
 def _images_in(folder: Path) -> list[Path]:

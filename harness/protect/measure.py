@@ -1,19 +1,22 @@
-"""Measuring the protection in a written file, beside what the best plain pattern would give."""
+"""Scoring a user's clips: any two by `uvcg.score`, and a protected file against its original."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, product
-from statistics import fmean
-from typing import Literal, get_args, get_origin
+from functools import partial
+from itertools import chain, repeat
+from os import PathLike
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
 
 from uvcg.harness import registry
-from uvcg.harness.contracts import Protector
+from uvcg.harness.contracts import Metric, Protector
 from uvcg.harness.media.clip import open_clip
 from uvcg.harness.media.codec import recompress_jpeg, transcode
+from uvcg.harness.media.source import fit
 from uvcg.harness.media.write import (
     DEFAULT_CRF,
     H264_KINDS,
@@ -22,191 +25,210 @@ from uvcg.harness.media.write import (
     STILL_KINDS,
     output_kind,
 )
-from uvcg.harness.protect.sampling import Sampling, mosaic
-from uvcg.harness.protect.task import Task
-from uvcg.harness.protect.view import enlarge_protection, resize, shrink, view_shape
-from uvcg.harness.run.protection import ProtectorRun, protected_windows
-from uvcg.harness.run.stages import score
-from uvcg.harness.util.errors import IncompatibleError
+from uvcg.harness.models.vae import DEFAULT_VAE, vae_checkpoint
+from uvcg.harness.protect import UPLOAD_PATTERN
+from uvcg.harness.protect.job import Job, protect_views, resize, shrink
+from uvcg.harness.run import stages
+from uvcg.harness.run.protection import ProtectorRun
+from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod, check_metric, missing_needs
+from uvcg.harness.suite.schema import check_cut
+from uvcg.harness.util.errors import IncompatibleError, InputError
 from uvcg.harness.util.frames import Pixels
+from uvcg.harness.util.wording import describe_shape
 
-UPLOAD_SCALE, UPLOAD_CRF, UPLOAD_QUALITY = 0.75, 23, 75
-TRIAL_SIDE = 64
-"""The patterns are compared on a mosaic of this side, and only the best are measured in full."""
-# Below this, an erasure is not called protection, and a lead over a pattern is not called one.
-_NEGLIGIBLE, _NEGLIGIBLE_LEAD = 0.1, 0.02
+Source = str | Path | ArrayLike
+"""A video, an image, a folder of frames, or an array of frames."""
+
+_REMEDIES = {
+    "target": "a target video: give --target",
+    "prompt": "a prompt: give --prompt",
+    "motion": "two frames or more",
+}
+_UPLOAD_SCALE, _UPLOAD_CRF, _UPLOAD_QUALITY = 0.75, 23, 75
+_EXCERPT_FRAMES = 4
+"""The measured frame is uploaded after its neighbours: a codec treats a lone frame far better."""
 
 
 @dataclass(frozen=True)
-class Remaining:
-    """The share of the content that is erased, as a mean over the frames measured."""
+class Strength:
+    """The share of one whole frame's content that an editor's encoder no longer receives."""
 
     metric: str
     in_file: float
     after_upload: float
     pattern_in_file: float
-    """What the best plain pattern gives on the same frames, stored in the same way."""
+    """What a plain pattern gives on the same frame, stored in the same way."""
     pattern_after_upload: float
-    frames_measured: int
-    area_measured: float
-    """The share of each of those frames."""
     upload: str
     """The simulated upload, in words."""
-
-    def in_words(self, name: str, frames: int) -> list[str]:
-        """For a file of that name and length."""
-        lines = [
-            f"In {name}, {self._verdict(self.in_file, self.pattern_in_file)}",
-            f"After a simulated upload ({self.upload}), "
-            f"{self._verdict(self.after_upload, self.pattern_after_upload)}",
-        ]
-        if self.frames_measured < frames or self.area_measured < 1:
-            patches = (
-                f"patches that cover {self.area_measured:.0%} of " if self.area_measured < 1 else ""
-            )
-            which = (
-                f"{self.frames_measured:,} of {frames:,} frames" if frames > 1 else "the picture"
-            )
-            lines.append(
-                f"These are rough figures, from a sample to fit the time: {patches}{which}."
-            )
-        return lines
-
-    def _verdict(self, erased: float, pattern: float) -> str:
-        figures = f"{self.metric} is {erased:.2f}, where the best plain pattern gives {pattern:.2f}"
-        if erased < _NEGLIGIBLE:
-            return f"{figures}: little or no protection is left."
-        if erased < pattern + _NEGLIGIBLE_LEAD:
-            return f"{figures}: this protection is weak, and no better than a pattern."
-        return f"{figures}."
+    frames_measured: int = 1
+    area_measured: float = 1
 
 
-def erasure_metric() -> str:
-    """The name of the metric that protection is measured by."""
-    return registry.with_role("metric", "erasure")
+def measure(job: Job) -> Strength | None:
+    """Read a job's output back and score its middle frame. None if that frame is flat."""
+    (count, height, width), request, kind = job.shape, job.request, output_kind(job.output)
+    excerpt = range(count)[: max(_EXCERPT_FRAMES, count // 2 + 1)][-_EXCERPT_FRAMES:]
+    clean = np.stack(list(job.clip.pick(excerpt)))
+    clean = fit(clean, height, width) if request.size else clean
+    # H.264 may have needed one more row or column.
+    protected = np.stack(list(open_clip(job.output).pick(excerpt)))[:, :height, :width]
+
+    def patterned(parameters: dict[str, str]) -> Pixels:
+        """The frames as the output would hold them, had a pattern been the protector."""
+        run = ProtectorRun(
+            pattern(parameters), "pattern", len(clean), lambda: clean, None, request.epsilon, 0
+        )
+        frames = np.stack([frame for frame, _ in protect_views(run, request.edit_size)])
+        if kind == "jpg":
+            return recompress_jpeg(frames[0], JPEG_QUALITY, JPEG_SUBSAMPLING)[None]
+        return transcode(frames, "h264", DEFAULT_CRF) if kind in H264_KINDS else frames
+
+    def uploaded(frames: Pixels) -> Pixels:
+        size = [max(1, round(side * _UPLOAD_SCALE)) for side in (height, width)]
+        small = np.stack([resize(frame, *size) for frame in frames])
+        if kind in STILL_KINDS:
+            return recompress_jpeg(small[0], _UPLOAD_QUALITY)[None]
+        return transcode(small, "h264", _UPLOAD_CRF)
+
+    # The clean frames are uploaded too, so that an upload's own damage earns nothing.
+    clean_upload = uploaded(clean)
+    jpeg, h264 = f"JPEG at quality {_UPLOAD_QUALITY}", f"H.264 at CRF {_UPLOAD_CRF}"
+    try:
+        return Strength(
+            metric=registry.with_role("metric", "erasure"),
+            in_file=erased(job, clean, protected),
+            after_upload=erased(job, clean_upload, uploaded(protected)),
+            pattern_in_file=erased(job, clean, patterned({})),
+            pattern_after_upload=erased(job, clean_upload, uploaded(patterned(UPLOAD_PATTERN))),
+            upload=f"resized to {_UPLOAD_SCALE:.0%}, {jpeg if kind in STILL_KINDS else h264}",
+        )
+    except IncompatibleError:
+        return None
 
 
-def patterns() -> list[Protector]:
-    """The pattern control, with each choice that its parameters offer."""
+def erased(job: Job, clean: Pixels, protected: Pixels) -> float:
+    """The share of the last frame's content that the job's judge no longer receives."""
+    metric = registry.create("metric", registry.with_role("metric", "erasure"))
+    before, after = (shrink(frames[-1], job.request.edit_size) for frames in (clean, protected))
+    return stages.score(metric, [before], [after], victim=job.judge)
+
+
+def pattern(parameters: dict[str, str]) -> Protector:
+    """The pattern control, which takes no model to make."""
     name = registry.with_role("protector", "pattern")
-    choices = {
-        key: get_args(field.annotation)
-        for key, field in registry.find("protector", name).model_fields.items()
-        if get_origin(field.annotation) is Literal
-    }
-    settings = (dict(zip(choices, values, strict=True)) for values in product(*choices.values()))
-    return [registry.create("protector", name, parameters) for parameters in settings]
+    return cast(Protector, registry.create("protector", name, parameters))
 
 
-def measure(
-    task: Task, sampling: Sampling, originals: Sequence[Pixels], on_excerpt: Callable[[], None]
-) -> Remaining | None:
-    """Read the task's output back and score it. None if its frames have no content to erase.
+@dataclass(frozen=True)
+class _Frames:
+    name: str
+    shape: tuple[int, int, int]
+    read: Callable[[], Iterable[Pixels]]
+
+
+def score(
+    reference: Source,
+    other: Source,
+    metrics: Sequence[str | Metric],
+    *,
+    target: Source | None = None,
+    prompt: str | None = None,
+    frames: int | None = None,
+    size: int | None = None,
+    model: str = DEFAULT_VAE,
+) -> dict[str, float]:
+    """Each metric's mean over frames, for `other` against `reference`.
 
     Args:
-        originals: The source's frames in `sampling.excerpts`, one after another.
+        reference, other, target: Each is a file, a folder of frames, or an RGB array shaped
+            (T, H, W, 3) or (H, W, 3), of whole levels from 0 to 255 or of floats from 0 to 1.
+        frames, size: Cut both clips as `protect` does.
+        model: The victim, for the latent metrics.
     """
-    (_, height, width), edit_size = task.shape, task.request.edit_size
-    delivered = (
-        frame[:height, :width]  # H.264 may have needed one more row or column.
-        for frame in open_clip(task.output).pick(sampling.indices)
-    )
-    sources, rows = iter(originals), []
-    best: tuple[Protector, Protector] | None = None
-    for number, excerpt in enumerate(sampling.excerpts):
-        clean, protected = (np.stack(list(islice(f, len(excerpt)))) for f in (sources, delivered))
-        scene = _Scene(task, clean, edit_size, sampling.scored(number), sampling.side, number)
-        with suppress(IncompatibleError):
-            best = best or scene.miniature().best_patterns()
-            plain = scene.with_pattern(best[0])
-            shared = plain if best[0] is best[1] else scene.with_pattern(best[1])
-            rows.append(
-                (
-                    scene.erased(protected),
-                    scene.erased_after_upload(protected),
-                    scene.erased(plain),
-                    scene.erased_after_upload(shared),
-                )
+    check_cut(frames, size)
+    listed = [metrics] if isinstance(metrics, str | Metric) else metrics
+    specs = [MethodSpec.parse("metric", metric, Path.cwd()) for metric in listed]
+    first = _open(reference, "reference", frames, size)
+    second = _matched(_open(other, "other", frames, size), first)
+    count, height, width = first.shape
+    aim = None if target is None else _open(target, "target", count, size)
+
+    choices = [ResolvedMethod[Metric].resolve(spec) for spec in specs]
+    for choice in choices:
+        if needs := missing_needs(choice.method, count, aim is not None, prompt is not None):
+            raise InputError(f"{choice} needs {_REMEDIES[needs[0]]}")
+        check_metric(choice, first.name, height, width)
+        if choice.method.scope == "latent":
+            vae_checkpoint(model).fetch()
+
+    def targets() -> Iterator[Pixels] | None:
+        if aim is None:
+            return None
+        looped = chain.from_iterable(clip.read() for clip in repeat(aim))
+        return (fit(frame, height, width) for frame in looped)
+
+    scores = {}
+    for choice in choices:
+        try:
+            value = stages.score(
+                choice.method, first.read(), second.read(), targets(), prompt, model
             )
-        on_excerpt()
-    if not rows:
-        return None
-    in_file, after_upload, pattern_in_file, pattern_after_upload = map(
-        fmean, zip(*rows, strict=True)
-    )
-    is_still = output_kind(task.output) in STILL_KINDS
-    codec = f"JPEG at quality {UPLOAD_QUALITY}" if is_still else f"H.264 at CRF {UPLOAD_CRF}"
-    view = view_shape(height, width, edit_size)
-    return Remaining(
-        metric=erasure_metric(),
-        in_file=in_file,
-        after_upload=after_upload,
-        pattern_in_file=pattern_in_file,
-        pattern_after_upload=pattern_after_upload,
-        frames_measured=len(rows) * len(sampling.scored(0)),
-        area_measured=math.prod(min(1, sampling.side / side) for side in view),
-        upload=f"resized to {UPLOAD_SCALE:.0%}, {codec}",
-    )
+        except IncompatibleError as error:
+            raise InputError(f"{choice} is undefined here: {error}") from error
+        scores[choice.spec.label] = value
+    return scores
 
 
-class _Scene:
-    """Consecutive clean frames, against which protected copies of them are scored."""
+def _open(source: Source, role: str, limit: int | None, size: int | None) -> _Frames:
+    if isinstance(source, str | PathLike):
+        clip = open_clip(Path(source))
+        return _Frames(str(source), clip.shape(limit, size)[:3], partial(clip.frames, limit, size))
+    name = f"the {role} array"
+    array = _checked(source, name)[:limit]
 
-    def __init__(
-        self, task: Task, clean: Pixels, edit_size: int, scored: range, side: int, seed: int
-    ) -> None:
-        self._task, self._clean, self._edit_size = task, clean, edit_size
-        self._scored, self._side, self._seed = scored, side, seed
-        self._kind = output_kind(task.output)
-        self._metric = registry.create("metric", erasure_metric())
-        self._uploaded_clean = self._uploaded(clean)
+    def read() -> Iterator[Pixels]:
+        for frame in array:
+            levels = np.rint(frame.astype("f") * 255) if frame.dtype.kind == "f" else frame
+            pixels = levels.astype(np.uint8)
+            yield fit(pixels, size, size) if size else pixels
 
-    def miniature(self) -> "_Scene":
-        """A small mosaic of the scene, at the same scale."""
-        height, width = self._clean.shape[1:3]
-        view = min(view_shape(height, width, self._edit_size))
-        side = round(TRIAL_SIDE * min(height, width) / view)
-        clean = np.stack([mosaic(frame, side, 0) for frame in self._clean[: self._scored[0] + 1]])
-        return _Scene(self._task, clean, TRIAL_SIDE, self._scored[:1], TRIAL_SIDE, 0)
+    return _Frames(name, (len(array), size or array.shape[1], size or array.shape[2]), read)
 
-    def best_patterns(self) -> tuple[Protector, Protector]:
-        """The strongest in the file, and the strongest after an upload."""
-        tried = [(pattern, self.with_pattern(pattern)) for pattern in patterns()]
-        return (
-            max(tried, key=lambda pair: self.erased(pair[1]))[0],
-            max(tried, key=lambda pair: self.erased_after_upload(pair[1]))[0],
+
+def _checked(frames: Any, name: str) -> NDArray[Any]:
+    """An array shaped (T, H, W, 3), whose values are in range."""
+    try:
+        array = np.asarray(frames.numpy(force=True) if isinstance(frames, Tensor) else frames)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is not an array of equal frames ({error})") from error
+    if array.ndim not in (3, 4) or array.shape[-1] != 3 or not array.size:
+        raise InputError(
+            f"{name} has the shape {array.shape}: give RGB frames as (T, H, W, 3), or (H, W, 3) "
+            "for one, with the channels last"
         )
+    if array.dtype.kind not in "fiu":
+        raise InputError(f"{name} holds {array.dtype} values: give uint8, or floats from 0 to 1")
+    low, high = array.min(), array.max()
+    if not 0 <= low <= high <= (1 if array.dtype.kind == "f" else 255):
+        raise InputError(
+            f"{name} holds {array.dtype} values from {low:g} to {high:g}: give whole levels in the "
+            "range 0 to 255 as uint8, or floats in the range 0 to 1"
+        )
+    return array if array.ndim == 4 else array[None]
 
-    def with_pattern(self, pattern: Protector) -> Pixels:
-        """The frames as the output would hold them, had the pattern been the protector."""
-        views = [shrink(frame, self._edit_size) for frame in self._clean]
-        epsilon = self._task.request.epsilon
-        run = ProtectorRun(pattern, "pattern", len(views), lambda: views, None, epsilon, 0)
-        marked = (view for window, _ in protected_windows(run, None) for view in window)
-        triples = zip(self._clean, views, marked, strict=True)
-        frames = np.stack([enlarge_protection(*triple, epsilon) for triple in triples])
-        if self._kind == "jpg":
-            return recompress_jpeg(frames[0], JPEG_QUALITY, JPEG_SUBSAMPLING)[None]
-        return transcode(frames, "h264", DEFAULT_CRF) if self._kind in H264_KINDS else frames
 
-    def erased(self, protected: Pixels) -> float:
-        """The score of the frames as they are."""
-        return self._score(self._clean, protected)
-
-    def erased_after_upload(self, protected: Pixels) -> float:
-        """The clean frames are uploaded too, so that an upload's own damage earns nothing."""
-        return self._score(self._uploaded_clean, self._uploaded(protected))
-
-    def _uploaded(self, frames: Pixels) -> Pixels:
-        height, width = (max(1, round(side * UPLOAD_SCALE)) for side in frames.shape[1:3])
-        small = np.stack([resize(frame, height, width) for frame in frames])
-        if self._kind in STILL_KINDS:
-            return recompress_jpeg(small[0], UPLOAD_QUALITY)[None]
-        return transcode(small, "h264", UPLOAD_CRF)
-
-    def _score(self, clean: Pixels, protected: Pixels) -> float:
-        def seen(frames: Pixels) -> Iterator[Pixels]:
-            for index in self._scored:
-                yield mosaic(shrink(frames[index], self._edit_size), self._side, self._seed)
-
-        return score(self._metric, seen(clean), seen(protected), victim=self._task.judge)
+def _matched(other: _Frames, reference: _Frames) -> _Frames:
+    """`other`, without the row or column that H.264 adds to an odd side."""
+    count, height, width = reference.shape
+    if other.shape == reference.shape:
+        return other
+    is_h264 = other.name.lower().endswith((".mov", ".mp4"))
+    if is_h264 and other.shape == (count, height + height % 2, width + width % 2):
+        return _Frames(
+            other.name, reference.shape, lambda: (f[:height, :width] for f in other.read())
+        )
+    raise InputError(
+        f"{reference.name} has {describe_shape(reference.shape)} and {other.name} has "
+        f"{describe_shape(other.shape)}: frames pair by index, so cut both alike (--frames, --size)"
+    )

@@ -133,11 +133,13 @@ def is_isolated() -> bool:
     return _parent is not None
 
 
-def call_isolated(call: Callable[[], Result]) -> Result:
-    """Make a call in a fresh process, and wait for its result."""
+def call_isolated(
+    call: Callable[[], Result], on_notice: Callable[[Any], None] = lambda _: None
+) -> Result:
+    """Make a call in a fresh process, and wait for its result. `on_notice` gets its notices."""
     with closing(ChildProcess(Placement())) as child:
         child.submit(call)
-        while not child.poll():
+        while not child.poll(on_notice):
             ChildProcess.wait_for_any([child])
         result: Result = child.result
         return result

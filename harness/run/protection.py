@@ -21,7 +21,7 @@ from uvcg.harness.store import cache
 from uvcg.harness.store.environment import hardware
 from uvcg.harness.store.records import Cost
 from uvcg.harness.suite.cells import Protection
-from uvcg.harness.suite.methods import ResolvedMethod, role_of
+from uvcg.harness.suite.methods import role_of
 from uvcg.harness.util.errors import ContractError, refusing_exit
 from uvcg.harness.util.files import digest
 from uvcg.harness.util.frames import Pixels, to_frames, to_pixels
@@ -125,14 +125,6 @@ class ProtectorRun:
     target: Sequence[Pixels] | Pixels | None
     epsilon: int
     seed: int
-
-    def key(
-        self, choice: ResolvedMethod[Protector], clip_digest: str, target_digest: str | None
-    ) -> str:
-        """The key of its result, given digests of whatever decides the frames and the target."""
-        outside = self.protector.external_inputs(self.clip_name)
-        clip = self.clip_name, clip_digest, target_digest
-        return protection_key(digest(choice.identity, outside, clip, self.epsilon, self.seed))
 
     def target_of(self, frame: int) -> Pixels:
         """The target's frame that this frame of the clip is aimed at."""

@@ -8,13 +8,11 @@ import subprocess
 from multiprocessing import resource_tracker
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
 from support.clips import pan
 from support.processes import command, wait_for
-from uvcg.harness.media.clip import read_clip
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.run.slurm import Slurm
 from uvcg.harness.run.tasks import divide_machine
@@ -49,17 +47,6 @@ def test_ten_kills_change_nothing_in_a_sweep(workspace, unisolated, monkeypatch)
         windows <= sum(event.startswith("protect") for event in workspace.events()) <= windows + 10
     )
     assert workspace.scores() == workspace.scores("undisturbed")
-
-
-def test_a_killed_protection_resumes_to_the_same_bytes(workspace, unisolated, tiny_vae):
-    write_clip(workspace.path / "long.mkv", pan(frames=48))
-    protect = ["protect", "long.mkv", "--set", f"model={tiny_vae}", "--set", "steps=2", "-o"]
-    assert workspace.uvcg(*protect, "whole.mkv") == 0
-    killed([*protect, "resumed.mkv"], 22)
-    assert not (workspace.path / "resumed.mkv").exists()
-    assert workspace.uvcg(*protect, "resumed.mkv") == 0
-    assert "Resuming after frame" in workspace.stderr
-    np.testing.assert_array_equal(read_clip("resumed.mkv"), read_clip("whole.mkv"))
 
 
 def test_workers_match_one_process_and_outlive_a_killed_one(workspace, monkeypatch):

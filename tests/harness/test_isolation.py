@@ -210,10 +210,10 @@ def test_a_command_whose_method_ends_the_process_fails_with_a_reason(workspace, 
 
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_stopping_a_supervised_command_stops_its_work(workspace, sent, status):
+def test_stopping_a_command_stops_its_work(workspace, sent, status):
     Path("slow.py").write_text("import os, time\nprint(os.getpid(), flush=True)\ntime.sleep(600)")
-    with subprocess.Popen([UVCG, "check", "slow.py:Any"], stdout=subprocess.PIPE) as command:
-        worker = int(command.stdout.readline())
+    with subprocess.Popen([UVCG, "check", "slow.py:Any"], stderr=subprocess.PIPE) as command:
+        worker = int(command.stderr.readline())
         command.send_signal(sent)
     assert command.returncode == status
     wait_for(lambda: is_gone(worker), seconds=10)

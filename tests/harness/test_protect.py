@@ -1,6 +1,11 @@
 import json
 import os
+import re
+import shutil
+import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +14,76 @@ from PIL import ExifTags, Image
 
 import uvcg
 from support.clips import pan
-from uvcg.harness.media import movie, video
+from support.processes import command, wait_for
 from uvcg.harness.media.clip import open_clip, read_clip
-from uvcg.harness.media.write import Writer, write_clip
-from uvcg.harness.protect import estimate, pace
-from uvcg.harness.protect.measure import Remaining
-from uvcg.harness.protect.sampling import choose_sample, mosaic
-from uvcg.harness.protect.unfinished import unfinished_folder
-from uvcg.harness.protect.view import enlarge_protection, shrink
-from uvcg.harness.store import cache
+from uvcg.harness.media.write import write_clip
+from uvcg.harness.protect.job import enlarge_protection, shrink
+from uvcg.protectors.uvcg_instant import InstantUVCG
+
+PLUGINS = """
+import os, signal, subprocess, time, uvcg
+from pathlib import Path
+
+subprocess.run(["echo", "imported"])
+
+class Walk(uvcg.Protector):
+    window = 1
+    model: str
+    steps: int = 1
+    pause: float = 0
+
+    def checkpoints(self):
+        from uvcg.harness.models.vae import vae_checkpoint
+        return [vae_checkpoint(self.model)]
+
+    def protect(self, window, state):
+        stop(window)
+        time.sleep(self.pause * self.steps)
+        walk = state.get("walk", 0) + window.noise()
+        return window.project(window.frames + walk), {"walk": walk}
+
+class Grain(uvcg.Protector):
+    role, window = "noise", 1
+
+    def protect(self, window, state):
+        stop(window)
+        subprocess.run(["echo", "step 1 of 1"])
+        return window.project(window.frames + window.noise()), state
+
+class Chatty(uvcg.Metric):
+    stronger = "higher"
+
+    def score(self, sample):
+        print("scoring")
+        return subprocess.run(["echo", "scored"]).returncode
+
+def stop(window):
+    # Not during the trial that times the machine.
+    has_begun = any(Path(os.environ["UVCG_DATA"]).glob("unfinished/*/notes.json"))
+    if has_begun and Path("stop").exists():
+        clip, frame, process, number = Path("stop").read_text().split()
+        if (clip, int(frame)) == (window.clip_name, window.start):
+            Path("stop").unlink()
+            os.kill(int(process) or os.getpid(), int(number))
+            time.sleep(60)
+"""
+GRAIN = ["--protector", "mine.py:Grain"]
+
+
+@pytest.fixture
+def stop_at(workspace):
+    """Has the plugins press Ctrl-C at a frame, or else die there."""
+    Path("mine.py").write_text(PLUGINS)
+
+    def arrange(clip, frame, dies=False):
+        how = f"0 {signal.SIGKILL:d}" if dies else f"{os.getpid()} {signal.SIGINT:d}"
+        Path("stop").write_text(f"{clip} {frame} {how}")
+
+    return arrange
+
+
+def unfinished():
+    return [path for path in Path(os.environ["UVCG_DATA"]).rglob("*") if path.is_file()]
 
 
 def protect(workspace, source, output, *options):
@@ -35,39 +101,6 @@ def tiny(model):
     return [*model, "--set", "steps=1"]
 
 
-@pytest.fixture
-def machine(monkeypatch):
-    """Fixes the seconds for a pass and for a step on a frame of 32×32. All else takes no time."""
-
-    def set_pace(frame, step):
-        fixed = pace.ProtectorPace(frame / 32**2, step / 32**2)
-        monkeypatch.setattr(pace.Rehearsal, "first_pace", lambda _: fixed)
-        monkeypatch.setattr(pace.Rehearsal, "better_pace", lambda *_: fixed)
-        monkeypatch.setattr(estimate, "time_media", lambda _: pace.MediaPace(*[1e-12] * 3))
-        monkeypatch.setattr(estimate, "time_judge", lambda _: 1e-12)
-
-    return set_pace
-
-
-@pytest.fixture
-def interrupt(monkeypatch):
-    """Presses Ctrl-C once, when a real output has that many frames in all."""
-
-    def after(frames):
-        write, written = Writer.write, []
-
-        def interrupted(writer, frame):
-            if writer.partial.suffix == ".partial":
-                written.append(frame)
-                if len(written) == frames + 1:
-                    raise KeyboardInterrupt
-            write(writer, frame)
-
-        monkeypatch.setattr(Writer, "write", interrupted)
-
-    return after
-
-
 @pytest.mark.parametrize("output", ["safe.mkv", "safe/"])
 def test_lossless_outputs_meet_the_budget_at_an_odd_size(workspace, tiny, tiny_vae, output):
     write_clip(workspace.path / "odd.mkv", clip := pan(frames=3, height=29, width=43))
@@ -76,44 +109,77 @@ def test_lossless_outputs_meet_the_budget_at_an_odd_size(workspace, tiny, tiny_v
     assert np.abs(read_clip(output).astype(int) - clip).max() == 6
     assert (result["protector"], result["gradient_evaluations"]) == ("uvcg-fast(steps=4)", 12)
     assert min(result["protect_seconds"], result["peak_memory_bytes"]) > 0
-    assert not cache.files()
-    assert not list(unfinished_folder().iterdir()), "a user's frames do not stay behind"
+    assert not list(Path(os.environ["UVCG_CACHE"]).glob("stages/*/*"))
+    assert not unfinished(), "a user's frames do not stay behind"
 
-    scores = uvcg.score("odd.mkv", output, ["content-erased"], model=str(tiny_vae))
+    scores = uvcg.score(clip[-1], read_clip(output)[-1], ["content-erased"], model=str(tiny_vae))
     assert scores == {result["remaining"]["metric"]: pytest.approx(result["remaining"]["in_file"])}
-    assert (result["remaining"]["frames_measured"], result["remaining"]["area_measured"]) == (3, 1)
 
 
 @pytest.mark.parametrize(
     ("output", "options", "chosen"),
     [
-        ("safe.mp4", ["--time", 4500], "uvcg-instant(steps=9,robust=True)"),
-        ("safe.mkv", ["--time", 1400], "uvcg-instant(steps=2)"),
-        ("safe.mkv", ["--time", 10**6], "uvcg-instant(steps=32)"),
-        ("safe.mkv", [], "uvcg-instant"),
-        ("safe.mkv", ["--set", "steps=7"], "uvcg-instant(steps=7)"),
-        ("safe.mp4", ["--time", 10**6, "--protector", "uvcg-instant"], "uvcg-instant"),
+        ("safe.mp4", ["--time", 10**6], "uvcg-instant(steps=32,robust=True)"),
+        ("safe.mkv", ["--time", 0.01], "uvcg-instant"),
+        ("safe.mkv", ["--time", 0.01, "--set", "steps=7"], "uvcg-instant(steps=7)"),
+        ("safe.mp4", ["--protector", "uvcg-instant"], "uvcg-instant(robust=True)"),
+        ("safe.mp4", ["--protector", "uvcg-instant", "--set", "robust=false"], "uvcg-instant"),
     ],
 )
-def test_the_steps_fit_the_time_unless_they_are_asked_for(
-    workspace, machine, model, output, options, chosen
+def test_the_time_decides_the_steps_and_the_format_robust_unless_they_are_set(
+    workspace, model, output, options, chosen
 ):
-    machine(frame=10, step=100)
     plan = protect(workspace, "one.mkv", output, *model, *options, "--dry-run")
     assert plan["protector"] == chosen
-    assert "Even one pass" not in workspace.stderr
     assert not (workspace.path / output).exists()
-    assert not unfinished_folder().exists()
+    assert not unfinished()
 
 
-def test_one_pass_is_made_even_where_it_does_not_fit(workspace, machine, model):
-    machine(frame=100, step=1000)
-    assert workspace.uvcg("protect", "one.mkv", "-o", "safe.mp4", *model) == 0
-    for words in ("about 0:06:4", "Even one pass takes longer", "Protecting and", "Measuring"):
-        assert words in workspace.stderr
-    for words in ("In safe.mp4, content-erased", "best plain pattern", "upload", "Not tested"):
-        assert words in workspace.stdout
-    assert open_clip("safe.mp4").shape() == (4, 32, 32, 3)
+def test_a_protector_object_keeps_the_robust_that_it_was_given(workspace, tiny_vae):
+    def chosen(**parameters):
+        protector = InstantUVCG(model=tiny_vae, **parameters)
+        return uvcg.protect("one.mkv", "safe.mp4", protector, overwrite=True).protector
+
+    assert (chosen(), chosen(robust=False)) == ("uvcg-instant(robust=True)", "uvcg-instant")
+
+
+def test_the_steps_fill_the_time_and_do_not_exceed_it(workspace, model):
+    write_clip("long.mkv", np.tile(pan(), (200, 1, 1, 1)))
+    too_short, too_long, seconds = 1, 10**4, 100
+    for _ in range(6):
+        plan = protect(workspace, "long.mkv", "safe.mkv", *model, "--time", seconds, "--dry-run")
+        steps = int((re.findall(r"steps=(\d+)", plan["protector"]) or [0])[0])
+        if 0 < steps < 32:
+            break
+        too_short, too_long = (too_short, seconds) if steps else (seconds, too_long)
+        seconds = (too_short * too_long) ** 0.5
+    assert 0.85 * seconds * steps / (steps + 1) < plan["estimated_seconds"] < seconds
+
+
+def test_the_estimate_is_near_the_time_that_is_taken(workspace, model, stop_at):
+    write_clip("long.mkv", pan(frames=10))
+    options = ["--protector", "mine.py:Walk", "--set", "steps=10", "--set", "pause=0.05"]
+    start = time.monotonic()
+    estimate = protect(workspace, "long.mkv", "safe.mkv", *model, *options)["estimated_seconds"]
+    assert 0.6 < estimate / (time.monotonic() - start) < 1.5
+
+
+def test_one_pass_is_made_and_measured_even_where_it_does_not_fit(workspace, model):
+    write_clip("odd.mkv", pan(frames=9, height=45, width=61))
+    assert workspace.uvcg("protect", "odd.mkv", "-o", "safe.mp4", *model, "--time", 0.01) == 0
+    assert "which is more than" in workspace.stderr
+    assert len(re.findall(r"is -?\d\.\d\d, where a plain pattern gives", workspace.stdout)) == 2
+    assert open_clip("safe.mp4").shape() == (9, 46, 62, 3)
+    assert uvcg.score("odd.mkv", "safe.mp4", ["psnr"])["psnr"] > 20
+
+
+def test_a_protection_that_changes_nothing_is_reported_as_none(workspace, model, stop_at):
+    Path("idle.py").write_text(PLUGINS.replace("window.frames + walk", "window.frames"))
+    left = protect(workspace, "one.mkv", "safe.mkv", *model, "--protector", "idle.py:Walk")
+    left = left["remaining"]
+    assert (left["in_file"], left["after_upload"]) == pytest.approx((0, 0), abs=1e-5)
+    assert min(abs(left["pattern_in_file"]), abs(left["pattern_after_upload"])) > 1e-3
+    assert workspace.stderr.count("little or no protection") == 2
 
 
 @pytest.mark.parametrize("seconds", [0, -1, "nan", "inf"])
@@ -122,81 +188,68 @@ def test_a_senseless_time_is_refused(workspace, seconds):
     assert "out of range" in workspace.stderr
 
 
-def test_a_resumed_run_keeps_its_steps_and_outlives_the_cache(workspace, machine, model, interrupt):
-    command = ["protect", "one.mkv", *model, "--time", 1400, "-o"]
-    machine(frame=10, step=100)
-    assert workspace.uvcg(*command, "whole.mkv") == 0
-    interrupt(2)
-    assert workspace.uvcg(*command, "resumed.mkv") == 130
+@pytest.mark.parametrize(("dies", "status"), [(False, 130), (True, 1)])
+def test_a_stopped_protection_resumes_to_the_same_bytes(workspace, model, stop_at, dies, status):
+    arguments = ["protect", "one.mkv", *model, "--protector", "mine.py:Walk", "-o"]
+    assert workspace.uvcg(*arguments, "whole.mkv") == 0
+    stop_at("one", 2, dies)
+    assert workspace.uvcg(*arguments, "resumed.mkv") == status
     assert not list(workspace.path.glob("*resumed*"))
     assert workspace.uvcg("cache", "--prune", 0) == 0
-    machine(frame=1, step=1)
-    assert workspace.uvcg(*command, "resumed.mkv") == 0
-    assert "with uvcg-instant(steps=2)\n  Resuming after frame 3" in workspace.stderr
+    assert workspace.uvcg(*arguments, "resumed.mkv") == 0
+    assert "Resuming after frame 2" in workspace.stderr
     assert np.array_equal(read_clip("resumed.mkv"), read_clip("whole.mkv"))
+    assert not unfinished()
 
 
-@pytest.mark.parametrize(("step", "passes"), [(0, 1), (100, 2)])
-def test_the_source_is_decoded_once_and_first_checked_if_the_work_is_long(
-    workspace, machine, tiny, monkeypatch, step, passes
-):
-    machine(frame=1e-12, step=step)
-    decode, decoded = video._frames, []
-
-    def counting(path, *arguments):
-        for frame in decode(path, *arguments):
-            decoded.append(path.name)
-            yield frame
-
-    write_clip("long.mkv", pan(frames=12))
-    monkeypatch.setattr(video, "_frames", counting)
-    protect(workspace, "long.mkv", "safe.mkv", *tiny)
-    assert decoded.count("long.mkv") // 12 == passes
+def test_a_killed_command_resumes_with_its_steps_and_clears_its_hidden_file(workspace, model):
+    write_clip("long.mkv", pan(frames=3))
+    arguments = ["protect", "long.mkv", *model, "-o", "safe/"]
+    with command(*arguments, "--time", 10**6) as process:
+        wait_for(lambda: any(workspace.path.glob(".safe*/*.png")))
+        process.kill()
+    assert workspace.uvcg(*arguments, "--time", 0.01) == 0
+    assert "uvcg-instant(steps=32)\n  Resuming after frame" in workspace.stderr
+    assert not list(workspace.path.glob(".safe*"))
+    protect(workspace, "long.mkv", "whole/", *model, "--set", "steps=32")
+    assert np.array_equal(read_clip("safe"), read_clip("whole"))
 
 
-def test_frames_that_cannot_be_kept_do_not_stop_the_work(workspace, monkeypatch):
+@pytest.mark.parametrize("protector", ["Grain", "Walk"])
+def test_a_single_pass_leaves_no_frame_behind(workspace, model, stop_at, protector):
+    settings = [*model, "--set", "steps=0"] if protector == "Walk" else []
+    stop_at("one", 3, dies=True)
+    options = ["--protector", f"mine.py:{protector}", *settings]
+    assert workspace.uvcg("protect", "one.mkv", "-o", "safe/", *options) == 1
+    assert [path.name for path in unfinished()] == ["notes.json"]
+    assert not list(workspace.path.glob("*safe*"))
+
+
+def test_frames_that_cannot_be_kept_do_not_stop_the_work(workspace, tiny, monkeypatch):
     monkeypatch.setenv("UVCG_DATA", "one.mkv")
-    assert protect(workspace, "one.mkv", "safe.mkv", "--protector", "noise")["frames"] == 4
+    assert protect(workspace, "one.mkv", "safe.mkv", *tiny)["frames"] == 4
     assert "cannot resume" in workspace.stderr
 
 
-def test_what_cannot_be_written_is_found_before_any_work(workspace, monkeypatch):
-    def refuse(_):
-        raise OSError(22, "Invalid argument")
-
-    monkeypatch.setattr(movie.Movie, "finish", refuse)
-    command = ["protect", "one.mkv", "-o", "safe.mp4", "--protector", "plugins.py:Drift"]
-    assert workspace.uvcg(*command) == 2
-    assert "safe.mp4 cannot be written" in workspace.stderr
-    assert workspace.events() == []
+def test_damage_is_found_before_slow_work(workspace, tiny):
+    save_photos("frames", [f"{number}.jpg" for number in range(10)])
+    os.truncate("frames/9.jpg", 700)
+    assert workspace.uvcg("protect", "frames", "-o", "safe.mkv", *tiny) == 2
+    assert "9.jpg" in workspace.stderr
+    assert not unfinished()
 
 
-def test_a_sample_is_measured_where_all_would_not_fit(workspace, model):
-    write_clip("large.mkv", pan(frames=9, height=113, width=161))
-    remaining = protect(workspace, "large.mkv", "safe.mp4", *model, "--time", 0.01)["remaining"]
-    assert remaining["frames_measured"] == 1
-    assert remaining["area_measured"] == pytest.approx(96**2 / (113 * 161))
-    assert "patches that cover 51% of 1 of 9 frames" in workspace.stderr
-    assert "the edge is repeated to 162×114" in workspace.stderr
-    assert uvcg.score("large.mkv", "safe.mp4", ["psnr"])["psnr"] > 20
-
-
-@pytest.mark.parametrize("pixels", [0, 10**5, 10**6, 10**7, 10**9])
-@pytest.mark.parametrize("count", [1, 2, 13, 9000])
-def test_a_sample_stays_within_the_clip_the_time_and_the_memory(count, pixels):
-    sampling = choose_sample((count, 1080, 1920), (512, 910), pixels, most_excerpts=100)
-    assert 0 < sum(map(len, sampling.excerpts)) == len(sampling.indices) <= 35
-    assert sampling.indices <= set(range(count))
-    area = mosaic(np.zeros((512, 910, 1)), sampling.side, seed=0).size
-    assert len(sampling.excerpts) * len(sampling.scored(0)) * area <= max(pixels, 96**2)
-
-
-@pytest.mark.parametrize(
-    ("erased", "verdict"), [(0.05, "little or no"), (0.3, "weak"), (0.6, "gives 0.30.")]
-)
-def test_weak_protection_reads_as_weak(erased, verdict):
-    remaining = Remaining("content-erased", erased, erased, 0.3, 0.3, 4, 1, "")
-    assert [verdict in line for line in remaining.in_words("a.mp4", 4)] == [True, True]
+def test_what_a_plugin_or_its_programs_print_stays_out_of_the_json(workspace, stop_at):
+    script = """
+from uvcg.harness.cli.main import app
+app("protect one.mkv -o safe.mkv --protector mine.py:Grain --json".split(), standalone_mode=False)
+print(",")
+app("score one.mkv safe.mkv --metric mine.py:Chatty --json".split(), standalone_mode=False)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    protected, scores = json.loads(f"[{done.stdout}]")
+    assert (protected["frames"], scores) == (4, {"Chatty": 0})
+    assert {"imported", "step 1 of 1", "scoring", "scored"} <= set(done.stderr.splitlines())
 
 
 def test_a_flat_picture_is_written_but_not_measured(workspace, tiny):
@@ -259,16 +312,16 @@ def test_numbered_frames_are_a_clip_and_numbered_photos_are_not(workspace, names
 def test_several_inputs_need_a_folder_and_names_of_their_own(workspace):
     for folder in ("first", "second"):
         save_photos(folder, ["a.jpg"])
-    command = ["protect", "--protector", "noise", "first/a.jpg"]
-    for arguments, cause in [
+    arguments = ["protect", "--protector", "noise", "first/a.jpg"]
+    for more, cause in [
         (["one.mkv", "-o", "safe.mp4"], "name a folder"),
         (["second/a.jpg", "-o", "out/"], "both be written as a.jpg"),
         (["one.mkv", "-o", "first", "--overwrite"], "the input"),
         (["absent.jpg", "-o", "out/"], "absent.jpg does not exist"),
     ]:
-        assert workspace.uvcg(*command, *arguments) == 2
+        assert workspace.uvcg(*arguments, *more) == 2
         assert cause in workspace.stderr
-    assert workspace.uvcg(*command, "one.mkv", "-o", "out/") == 0
+    assert workspace.uvcg(*arguments, "one.mkv", "-o", "out/") == 0
     assert sorted(file.name for file in Path("out").iterdir()) == ["a.jpg", "one.mp4"]
 
 
@@ -280,15 +333,47 @@ def test_a_name_need_not_be_unicode(workspace):
     assert delivery.output.exists()
 
 
-def test_an_interrupted_batch_goes_on_from_the_next_photo(workspace, interrupt):
-    save_photos("in", ["a.png", "b.png"])
-    interrupt(1)
-    assert workspace.uvcg("protect", "in", "-o", "out", "--protector", "noise") == 130
+@pytest.fixture
+def interrupted(workspace, stop_at):
+    """The command of a batch that was interrupted after two photos of three."""
+    save_photos("in", ["a.png", "b.png", "c.png"])
+    stop_at("c", 0)
+    arguments = ["protect", "in", "-o", "out", *GRAIN]
+    assert workspace.uvcg(*arguments) == 130
+    return arguments
+
+
+def largest_changes():
+    pairs = ((read_clip(f"in/{name}.png"), read_clip(f"out/{name}.png")) for name in "abc")
+    return [np.abs(protected.astype(int) - original).max() for original, protected in pairs]
+
+
+def test_an_interrupted_batch_goes_on_from_the_next_photo(workspace, interrupted):
     written = Path("out/a.png").stat().st_mtime_ns
-    result = protect(workspace, "in", "out", "--protector", "noise")
-    assert [Path(each["output"]).name for each in result["outputs"]] == ["a.png", "b.png"]
+    assert workspace.uvcg(*interrupted, "--json") == 0
+    outputs = json.loads(workspace.stdout)["outputs"]
+    assert [Path(each["output"]).name for each in outputs] == ["a.png", "b.png", "c.png"]
     assert Path("out/a.png").stat().st_mtime_ns == written
-    assert workspace.uvcg("protect", "in", "-o", "out", "--protector", "noise") == 2
+    assert largest_changes() == [15, 15, 15]
+    assert workspace.uvcg(*interrupted) == 2
+
+
+@pytest.mark.parametrize("change", ["output", "settings", "input", "code"])
+def test_a_resumed_batch_trusts_only_what_these_settings_wrote(workspace, interrupted, change):
+    if change == "output":
+        shutil.copy("in/a.png", "out/a.png")
+    elif change == "settings":
+        assert workspace.uvcg(*interrupted, "--set", "epsilon=1", "--overwrite") == 0
+    elif change == "input":
+        Image.fromarray(pan("astronaut", 1, 32, 40)[0]).save("in/a.png")
+    else:
+        workspace.edit_file("mine.py", "frames + window.noise()", "frames - window.noise()")
+    held = Path("out/a.png").read_bytes()
+    assert workspace.uvcg(*interrupted) == 2
+    assert Path("out/a.png").read_bytes() == held
+    assert workspace.uvcg(*interrupted, "--overwrite") == 0
+    assert Path("out/a.png").read_bytes() != held
+    assert largest_changes() == [15, 15, 15]
 
 
 def test_a_control_loads_no_model_and_is_not_called_protection(workspace, monkeypatch):
@@ -300,12 +385,12 @@ def test_a_control_loads_no_model_and_is_not_called_protection(workspace, monkey
 
 def test_nothing_is_overwritten_unasked_and_inputs_never(workspace):
     before = (workspace.path / "two.mkv").read_bytes()
-    command = ["protect", "--protector", "noise", "-o", "two.mkv"]
-    assert workspace.uvcg(*command, "one.mkv") == 2
-    assert workspace.uvcg(*command, "two.mkv", "--overwrite") == 2
-    assert workspace.uvcg(*command, "one.mkv", "--overwrite", "--target", "two.mkv") == 2
+    arguments = ["protect", "--protector", "noise", "-o", "two.mkv"]
+    assert workspace.uvcg(*arguments, "one.mkv") == 2
+    assert workspace.uvcg(*arguments, "two.mkv", "--overwrite") == 2
+    assert workspace.uvcg(*arguments, "one.mkv", "--overwrite", "--target", "two.mkv") == 2
     assert (workspace.path / "two.mkv").read_bytes() == before
-    assert workspace.uvcg(*command, "one.mkv", "--overwrite") == 0
+    assert workspace.uvcg(*arguments, "one.mkv", "--overwrite") == 0
     assert (workspace.path / "two.mkv").read_bytes() != before
 
 
@@ -320,41 +405,44 @@ def test_an_enlarged_perturbation_shrinks_back_to_itself(side):
     assert np.abs(shrink(enlarged, 32) - wanted).mean() < 0.5
 
 
-def assert_protection_survives_shrinking(workspace, height, width, edit_size):
-    write_clip(workspace.path / "large.mkv", pan(frames=1, height=height, width=width))
-    write_clip(workspace.path / "small.mkv", shrink(read_clip("large.mkv")[0], edit_size)[None])
-    options = [
-        "--protector",
-        "uvcg-fast",
-        "--target",
-        "two.mkv",
-        "--edit-size",
-        edit_size,
-        "--set",
-        "steps=10",
-    ]
-    large, small = (
-        protect(workspace, f"{name}.mkv", f"safe-{name}.mkv", *options)["remaining"]["in_file"]
-        for name in ("large", "small")
+def test_a_large_clip_gets_the_protection_of_its_view_enlarged(workspace, tiny):
+    write_clip("large.mkv", large := pan(frames=1, height=96, width=96))
+    write_clip("small.mkv", (view := shrink(large[0], 32))[None])
+    for name in ("large", "small"):
+        protect(workspace, f"{name}.mkv", f"safe-{name}.mkv", *tiny, "--edit-size", 32)
+    enlarged = enlarge_protection(large[0], view, read_clip("safe-small.mkv")[0], 15)
+    assert np.array_equal(read_clip("safe-large.mkv")[0], enlarged)
+
+
+def assert_protection_survives_shrinking(height, width, edit_size):
+    """Scores what the protector aims at, on four frames: one tiny frame's score is luck."""
+    large = pan(height=height, width=width)
+    write_clip("small.mkv", views := np.stack([shrink(frame, edit_size) for frame in large]))
+    uvcg.protect("small.mkv", "safe.mkv", "uvcg-fast", target="two.mkv", parameters={"steps": 10})
+    protected = read_clip("safe.mkv")
+    enlarged = (enlarge_protection(*each, 15) for each in zip(large, views, protected, strict=True))
+    kept, whole = (
+        uvcg.score(views, clip, ["latent-pull"], target="two.mkv")["latent-pull"]
+        for clip in ([shrink(frame, edit_size) for frame in enlarged], protected)
     )
-    assert large > 0.85 * small > 0.3
+    assert kept > 0.85 * whole > 0.3
 
 
 @pytest.mark.weights
 def test_a_large_clip_keeps_its_effect_at_the_size_that_editors_see(workspace):
-    assert_protection_survives_shrinking(workspace, 144, 144, 48)
+    assert_protection_survives_shrinking(144, 144, 48)
 
 
 @pytest.mark.gpu
 @pytest.mark.weights
 def test_1080p_keeps_its_effect_at_512(workspace):
-    assert_protection_survives_shrinking(workspace, 1080, 1920, 512)
+    assert_protection_survives_shrinking(1080, 1920, 512)
 
 
 @pytest.mark.parametrize("name", ["portrait_4k60", "sample_android_slow_motion", "hdr10-av1"])
-def test_phone_videos_keep_their_shape(workspace, test_data, tiny, name):
+def test_phone_videos_keep_their_shape(workspace, test_data, name):
     source = test_data / "phone" / f"{name}.mp4"
-    protect(workspace, source, "safe.mp4", *tiny, "--frames", 1, "--edit-size", 32)
+    protect(workspace, source, "safe.mp4", "--protector", "none", "--frames", 1)
     assert open_clip("safe.mp4").shape(None, None) == open_clip(source).shape(1, None)
     assert not open_clip("safe.mp4").is_hdr
     assert ("tone-mapped" in workspace.stderr) == name.startswith("hdr")

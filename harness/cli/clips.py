@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from uvcg.harness.cli.options import AsJson, Frames, Settings, Size, call_methods, print_json
+from uvcg.harness.cli import AsJson, Frames, Settings, Size, call_methods, print_json
 from uvcg.harness.protect import DEFAULT_EDIT_SIZE, DEFAULT_PROTECTOR, DEFAULT_SECONDS
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.wording import counted, plain

@@ -8,16 +8,7 @@ from typing import Annotated, Any, NoReturn, cast
 
 import typer
 
-from uvcg.harness.cli import (
-    clips,
-    comparing,
-    fetching,
-    listing,
-    publishing,
-    reporting,
-    running,
-    storage,
-)
+from uvcg.harness.cli import clips, result_commands, suite_commands
 from uvcg.harness.util.errors import ContractError, InputError, is_disk_full, refusing_exit
 
 app = typer.Typer(
@@ -56,21 +47,21 @@ def _add(command: Callable[..., None], name: str | None = None) -> None:
     app.command(name)(guarded)
 
 
-_add(running.run)
-_add(running.status)
+_add(suite_commands.run)
+_add(suite_commands.status)
 _add(clips.protect)
 _add(clips.score)
-_add(reporting.report)
-_add(comparing.compare)
-app.add_typer(reporting.study, name="study")
-_add(listing.list_methods, "list")
-_add(listing.check)
-_add(publishing.submit)
-_add(publishing.verify)
-_add(publishing.reproduce)
-_add(fetching.fetch)
-_add(fetching.davis)
-_add(storage.cache)
+_add(result_commands.report)
+_add(result_commands.compare)
+app.add_typer(result_commands.study, name="study")
+_add(suite_commands.list_methods, "list")
+_add(suite_commands.check)
+_add(result_commands.submit)
+_add(result_commands.verify)
+_add(result_commands.reproduce)
+_add(suite_commands.fetch)
+_add(suite_commands.davis)
+_add(suite_commands.cache)
 
 
 def main() -> None:

@@ -73,7 +73,7 @@ def pytest_configure(config: pytest.Config) -> None:
             "`uvcg run SUITE --workers N`"
         )
     if compares and not config.getoption("collectonly"):
-        from uvcg.harness.cli.pytest_gates import SessionGates
+        from uvcg.harness.cli.pytest_cases import SessionGates
 
         config.pluginmanager.register(SessionGates(config))
 

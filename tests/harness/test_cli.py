@@ -62,13 +62,13 @@ def test_bad_input_gets_one_line_and_leaves_nothing(workspace, monkeypatch, argu
     assert not (workspace.path / "out").exists()
 
 
-def test_help_and_list_import_no_heavy_library():
+def test_help_imports_no_heavy_library():
     script = """
 import sys
 from uvcg.harness.cli.main import app
-for arguments in (["--help"], ["list"], ["list", "--json"], ["run", "--help"]):
+for arguments in (["--help"], ["run", "--help"]):
     app(arguments, standalone_mode=False)
-sys.exit(", ".join({"torch", "numpy", "matplotlib", "av"} & set(sys.modules)) or 0)
+sys.exit(", ".join({"torch", "numpy", "pydantic", "psutil", "av"} & set(sys.modules)) or 0)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")

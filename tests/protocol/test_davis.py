@@ -9,7 +9,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from uvcg.harness.cli.fetching import davis as command
+from uvcg.harness.cli.suite_commands import davis as command
 from uvcg.harness.suite import davis
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.files import data_folder

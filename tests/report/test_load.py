@@ -182,7 +182,7 @@ def test_large_previews_are_bounded(tmp_path):
 def test_reports_need_no_torch_and_their_commands_start_light():
     script = """
 import sys
-import uvcg.harness.cli.reporting
+import uvcg.harness.cli.result_commands
 assert not {"numpy", "matplotlib", "pydantic"} & set(sys.modules)
 import uvcg.harness.store.results
 assert "pandas" not in sys.modules

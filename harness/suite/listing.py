@@ -1,16 +1,13 @@
-"""`uvcg list` and `uvcg check`."""
+"""Describes the installed methods and suites, for `uvcg list`."""
 
 import inspect
 import json
 import sys
 import tomllib
-from contextlib import redirect_stdout, suppress
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from uvcg.harness import registry
-from uvcg.harness.cli.options import AsJson, Settings, call_methods, print_json
 from uvcg.harness.util.errors import ContractError, InputError
 from uvcg.harness.util.files import cache_folder, digest, write_atomically
 from uvcg.harness.util.sources import plugin_sources, stamps
@@ -23,44 +20,13 @@ Sections = dict[str, dict[str, str]]
 """By heading, the text beside each name."""
 
 
-def list_methods(
-    name: Annotated[str | None, typer.Argument(help="Show this method's parameters.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """List the protectors, countermeasures, editors, metrics and suites."""
-    with redirect_stdout(sys.stderr):  # A plugin may print as it is imported.
-        if name is None:
-            sections = _listing()["catalogue"]
-        elif registry.is_file(name):
-            sections = _details(name)
-        else:
-            sections = _listing()["details"].get(name) or _details(name)
-    if as_json:
-        print_json(sections)
-        return
-    for heading, entries in sections.items():
-        print(heading)
-        width = max(map(len, entries), default=0)
-        for key, text in entries.items():
-            print(f"  {key:<{width}}  {text}".rstrip())
-
-
-def check(
-    method: Annotated[str, typer.Argument(help="A name, or file.py:Class.")],
-    settings: Settings = None,
-) -> None:
-    """Run the contract tests on a protector, countermeasure, editor or metric."""
-    from uvcg.harness.run.conformance import check_method
-    from uvcg.harness.suite.load import parse_settings
-
-    parameters = parse_settings(settings or ())
-
-    def check_each_kind() -> dict[str, list[str]]:
-        kinds = registry.kinds_of(method)
-        return {kind: check_method(registry.create(kind, method, parameters)) for kind in kinds}
-
-    for kind, tested in call_methods(check_each_kind).items():
-        print(f"{method} keeps the contract for {kind}s: {', '.join(tested)}.")
+def list_sections(name: str | None) -> Sections:
+    """Describe one method's parameters, or without a name every method and suite."""
+    if name and registry.is_file(name):
+        return _details(name)
+    listing = _listing()
+    sections: Sections = listing["details"].get(name, {}) if name else listing["catalogue"]
+    return _details(name) if name and not sections else sections
 
 
 def _listing() -> Any:

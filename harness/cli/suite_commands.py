@@ -1,0 +1,227 @@
+"""The commands on suites and their methods: run, status, fetch, davis, list, check and cache."""
+
+import sys
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from uvcg.harness.cli import Against, AsJson, Settings, call_methods, print_json
+from uvcg.harness.protect import unfinished_folder
+from uvcg.harness.run.slurm import Slurm
+from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.wording import GIGABYTE, counted, describe_bytes
+
+SuiteName = Annotated[str, typer.Argument(help="A built-in name or a TOML file.")]
+AddedProtectors = Annotated[
+    list[str] | None, typer.Option(help="Add a protector: a name, or file.py:Class.")
+]
+
+
+def run(
+    suite: SuiteName,
+    out: Annotated[Path | None, typer.Option(help="The result folder [runs/SUITE].")] = None,
+    protector: AddedProtectors = None,
+    settings: Settings = None,
+    entries: Annotated[
+        Path | None,
+        typer.Option(help="Published entries to take baselines from [a checkout's own]."),
+    ] = None,
+    against: Against = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the plan and what is missing.")
+    ] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Time every protection anew.")] = False,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Processes: one a GPU, or sharing the cores.")
+    ] = None,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Submit the work to Slurm.")] = False,
+    partition: Annotated[str | None, typer.Option(help="Slurm: the partition.")] = None,
+    account: Annotated[str | None, typer.Option(help="Slurm: the account to charge.")] = None,
+    qos: Annotated[str | None, typer.Option(help="Slurm: the quality of service.")] = None,
+    jobs: Annotated[int, typer.Option(min=1, max=1000, help="Slurm: jobs at once.")] = Slurm.jobs,
+    gpus: Annotated[int, typer.Option(min=0, help="Slurm: GPUs for each job.")] = Slurm.gpus,
+    gpu_type: Annotated[str | None, typer.Option(help="Slurm: their type, such as h100.")] = None,
+    cpus: Annotated[int, typer.Option(min=1, help="Slurm: cores for each job.")] = Slurm.cpus,
+    memory_gb: Annotated[int | None, typer.Option(min=1, help="Slurm: each job's memory.")] = None,
+    minutes: Annotated[int, typer.Option(min=1, help="Slurm: each job's limit.")] = Slurm.minutes,
+) -> None:
+    """Run a suite and print its leaderboard. Repeat the command to resume it."""
+    from rich.console import Console
+
+    from uvcg.harness.api import default_folder, problems, progress_console, run_suite
+    from uvcg.harness.report.exports import print_leaderboard
+    from uvcg.harness.suite.dry_run import describe_run
+    from uvcg.harness.suite.load import load_suite, parse_settings
+    from uvcg.harness.suite.stand_ins import entries_for
+
+    if slurm and workers:
+        raise InputError("--workers and --slurm exclude each other: with --slurm, use --jobs")
+    cluster = Slurm(partition, account, qos, jobs, gpus, gpu_type, cpus, memory_gb, minutes)
+    if not slurm and (given := [k for k, v in vars(cluster).items() if v != getattr(Slurm, k)]):
+        raise InputError(f"--{given[0].replace('_', '-')} is for Slurm: add --slurm")
+    loaded = load_suite(suite, protector or (), parse_settings(settings or ()))
+    if dry_run:
+        print("\n".join(describe_run(loaded, entries_for(loaded.name, entries, fresh).values())))
+        return
+
+    folder = out or default_folder(loaded)
+    progress = progress_console()
+    try:
+        results = run_suite(
+            loaded, folder, progress, workers, cluster if slurm else None, fresh, entries, against
+        )
+    except KeyboardInterrupt:
+        again = "repeat the command without --fresh" if fresh else "repeat the command"
+        advice = (
+            "A budget is always timed from the start." if loaded.budget else f"To resume, {again}."
+        )
+        progress.print(f"Stopped. {advice}")
+        raise
+    print_leaderboard(results, Console(), against)
+    progress.print(f"Saved to {folder}; open {folder / 'index.html'}")
+    if found := problems(results.records):
+        progress.print(
+            f"Failed: {found[0]}" + (f" (and {len(found) - 1} more)" if found[1:] else "")
+        )
+        raise typer.Exit(1)
+
+
+def status(folder: Annotated[Path, typer.Argument(help="A run's result folder.")]) -> None:
+    """Show how far a run has got."""
+    from uvcg.harness.store.results import ResultFolder
+
+    results = ResultFolder(folder)
+    print(", ".join(f"{count} {state}" for state, count in results.status().items()))
+    for task in results.running():
+        print(f"  running: {task}")
+
+
+def fetch(
+    suite: SuiteName,
+    protector: AddedProtectors = None,
+    settings: Settings = None,
+) -> None:
+    """Download the weights and DAVIS clips that a suite needs, so that it can run offline."""
+    from uvcg.harness.suite.dry_run import checkpoints_of, describe_total, downloads
+    from uvcg.harness.suite.footage import missing_clips, missing_paths
+    from uvcg.harness.suite.load import checked, load_suite, parse_settings
+    from uvcg.harness.suite.locations import is_davis
+
+    loaded = checked(load_suite(suite, protector or (), parse_settings(settings or ())))
+    absent = missing_paths(loaded)
+    if not all(map(is_davis, absent)):
+        raise InputError(missing_clips(loaded)[0])
+    if wanted := downloads(checkpoints_of(loaded)):
+        print(f"To download: {describe_total(wanted)}")
+    for download in wanted:
+        print(f"Downloading {download}", flush=True)
+        for checkpoint in download.checkpoints:
+            checkpoint.fetch()
+    if absent:
+        davis()
+    if still := missing_paths(loaded):
+        raise InputError(f"DAVIS 2017 has no sequence '{still[0].name}': check its name")
+    print(f"All that {loaded.name} needs is on this machine.")
+
+
+def davis(
+    source: Annotated[
+        Path | None,
+        typer.Option("--from", help="Your own copy, as a zip or a folder, in place of a download."),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace the sequences that are there already.")
+    ] = False,
+) -> None:
+    """Download the DAVIS 2017 videos and masks (833 MB) that the paper's suites use."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from uvcg.harness.suite import davis as dataset
+
+    present = dataset.installed_sequences()
+    if source is None and not force and len(present) >= dataset.ARCHIVE.sequences:
+        typer.echo(f"{len(present)} sequences are in {dataset.sequences_folder()} already")
+        return
+
+    console = Console(stderr=True)
+    if source:
+        columns = *Progress.get_default_columns(), MofNCompleteColumn()
+        with Progress(
+            *columns, console=console, transient=True, disable=not console.is_terminal
+        ) as progress:
+            advance = partial(progress.advance, progress.add_task("Copying pictures", total=None))
+            outcome = dataset.install_copy(source.expanduser(), advance, force)
+    else:
+        size = describe_bytes(dataset.ARCHIVE.size_bytes)
+        console.print(f"Downloading {dataset.ARCHIVE.url} ({size})", soft_wrap=True)
+        outcome = dataset.download(force, show_progress=console.is_terminal)
+
+    typer.echo(f"Added {counted(len(outcome.added), 'sequence')} to {dataset.sequences_folder()}")
+    if outcome.kept:
+        typer.echo(f"Kept {len(outcome.kept)} that were there already; --force replaces them")
+
+
+def list_methods(
+    name: Annotated[str | None, typer.Argument(help="Show this method's parameters.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the protectors, countermeasures, editors, metrics and suites."""
+    from uvcg.harness.suite.listing import list_sections
+
+    with redirect_stdout(sys.stderr):  # A plugin may print as it is imported.
+        sections = list_sections(name)
+    if as_json:
+        print_json(sections)
+        return
+    for heading, entries in sections.items():
+        print(heading)
+        width = max(map(len, entries), default=0)
+        for key, text in entries.items():
+            print(f"  {key:<{width}}  {text}".rstrip())
+
+
+def check(
+    method: Annotated[str, typer.Argument(help="A name, or file.py:Class.")],
+    settings: Settings = None,
+) -> None:
+    """Run the contract tests on a protector, countermeasure, editor or metric."""
+    from uvcg.harness import registry
+    from uvcg.harness.run.conformance import check_method
+    from uvcg.harness.suite.load import parse_settings
+
+    parameters = parse_settings(settings or ())
+
+    def check_each_kind() -> dict[str, list[str]]:
+        kinds = registry.kinds_of(method)
+        return {kind: check_method(registry.create(kind, method, parameters)) for kind in kinds}
+
+    for kind, tested in call_methods(check_each_kind).items():
+        print(f"{method} keeps the contract for {kind}s: {', '.join(tested)}.")
+
+
+def cache(
+    prune: Annotated[
+        float | None,
+        typer.Option(
+            min=0, metavar="GB", help="Shrink it to this size, least recently used first."
+        ),
+    ] = None,
+) -> None:
+    """Show the stage cache's size, or prune it."""
+    from uvcg.harness.store import cache as stages
+
+    if prune is not None:
+        print(f"Removed {stages.prune(int(prune * GIGABYTE))} items.")
+    sizes = [status.st_size for status in stages.files().values()]
+    print(f"{stages.stages_folder()}: {len(sizes)} items, {sum(sizes) / GIGABYTE:.3f} GB")
+    if kept := sum(
+        path.stat().st_size for path in unfinished_folder().rglob("*") if path.is_file()
+    ):
+        print(
+            f"{unfinished_folder()}: {kept / GIGABYTE:.3f} GB of unfinished `uvcg protect` runs, "
+            "which pruning leaves. Delete the folder to abandon them."
+        )

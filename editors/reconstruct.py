@@ -24,5 +24,8 @@ class Reconstruct(Editor):
     def checkpoints(self) -> list[Checkpoint]:
         return [vae_checkpoint(self.model)]
 
+    def load(self) -> None:
+        load_autoencoder(self.model)
+
     def edit(self, prepared: Tensor, prompt: Prompt, seed: int) -> Tensor:
         return load_autoencoder(self.model).reconstruct(prepared)

@@ -225,6 +225,10 @@ class Editor(Method):
     download_bytes: ClassVar[int | None] = None
     """The size of its default weights."""
 
+    def takes_prompt(self) -> bool:
+        """Whether it follows prompts, where that depends on its model and `prompted` cannot say."""
+        return self.prompted
+
     def prepare(self, frames: Tensor, caption: str, seed: int) -> Any:
         """The work that no prompt affects, such as inversion or tuning."""
         return frames
@@ -249,6 +253,9 @@ class Sample:
     prompt: str | None = None
     victim: str | None = None
     """The editor's model, where there is one."""
+    reference_input: Tensor | None = None
+    other_input: Tensor | None = None
+    """For the scope "edit", the clips that the editor made `reference` and `other` from."""
 
 
 class Metric(Method):
@@ -261,6 +268,7 @@ class Metric(Method):
       the original for visibility.
     - latent: the protected clip after the countermeasure against the untouched one.
     - clip: `other` alone; each edit in turn.
+    - edit: the two edits, each with the clip that it was made from.
     """
     role: ClassVar[MetricRole | None] = None
     stronger: ClassVar[Direction]
@@ -281,7 +289,7 @@ class Metric(Method):
         first, *_ = samples = list(parts)
         clips = {
             name: torch.cat([getattr(sample, name) for sample in samples])
-            for name in ("reference", "other", "target")
+            for name in ("reference", "other", "target", "reference_input", "other_input")
             if getattr(first, name) is not None
         }
         return self.score(replace(first, **clips))  # type: ignore[arg-type]

@@ -18,14 +18,13 @@ from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.resident import resident
 from uvcg.harness.util.errors import IncompatibleError, InputError
 from uvcg.harness.util.frames import centred
+from uvcg.harness.util.shapes import is_flat
 from uvcg.harness.util.terms import Direction, Scope
 
 ClipName = Literal["reference", "other", "target"]
 
 # Stable Diffusion's latents of a thousand frames at 512×512.
 _MEMO_BYTES = 64 << 20
-_FLAT = 1 / 255
-"""A frame is one flat colour if no channel's standard deviation exceeds this."""
 
 
 class _LatentMetric(StreamingMetric):
@@ -35,7 +34,9 @@ class _LatentMetric(StreamingMetric):
 
 
 class ContentErased(_LatentMetric):
-    """The share of the clip's own content that the editor no longer receives: 0 is none, 1 is all.
+    """The share of the clean clip's latent that the protected clip's lacks: 0 is none, 1 is all.
+
+    It mostly measures fine texture, and can be high while the scene stays plain to see.
 
     It is 1 − |⟨a, b⟩| / ⟨b, b⟩, where b is the clean clip's latent and a the protected clip's, each
     less its spatial mean. An inverted picture is still the picture, hence the absolute value.
@@ -51,8 +52,7 @@ class ContentErased(_LatentMetric):
         has_content: list[bool] = []
 
         def noting_content(part: Sample) -> Sample:
-            spread = part.reference.var((2, 3), correction=0).amax(1).sqrt()
-            has_content.extend((spread > _FLAT).tolist())
+            has_content.extend((~is_flat(part.reference)).tolist())
             return part
 
         shares = []

@@ -57,6 +57,9 @@ class PipelineEditor(Editor):
             if (found := parts.get(network, ("", "missing"))[1]) != wanted:
                 raise self.unsuitable(f"has {found} as its {network}, not {wanted}")
 
+    def load(self) -> None:
+        _ = self.pipeline
+
     def unsuitable(self, reason: str) -> IncompatibleError:
         """The error that skips this editor's cells, and names a model that works."""
         remedy = f"use one like {self._default_model()}"

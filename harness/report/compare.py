@@ -22,7 +22,7 @@ from uvcg.harness.util.wording import counted, describe_shape, escape_markdown, 
 
 _Pair = tuple[Record, Record]
 
-_STRENGTH_ROLES = ("erasure", "prompt", "perceptual", "aim")
+_STRENGTH_ROLES = ("scene", "erasure", "prompt", "perceptual", "aim")
 """The roles of the metrics that are gated. A cell with none of them is gated on all its metrics."""
 _COST_FIELDS = {
     "time": "protect_seconds",

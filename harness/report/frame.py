@@ -11,6 +11,7 @@ from pandas import DataFrame
 
 from uvcg.harness.store.records import (
     Cost,
+    EditCost,
     MethodInfo,
     MetricInfo,
     Record,
@@ -26,6 +27,7 @@ Aspect = Literal["effect", "drop", "defeated", "clean", "unedited", "visibility"
 
 SECONDS, EVALUATIONS, MEMORY = "protect_seconds", "gradient_evaluations", "peak_memory_bytes"
 COSTS = (SECONDS, "gpu_seconds", EVALUATIONS, MEMORY)
+EDIT_SECONDS, EDIT_MEMORY = "edit_seconds", f"edit_{MEMORY}"
 LOSSLESS = "lossless"
 LONGEST_SETTINGS = 56
 """In characters. Longer settings, such as a whole command line, are abridged in names."""
@@ -104,7 +106,7 @@ def name_cell(record: Record) -> str:
     return ", ".join([record.clip.name, *prompt, *setting_of(record), f"seed {record.seed}"])
 
 
-def name_hardware(cost: Cost) -> str:
+def name_hardware(cost: Cost | EditCost) -> str:
     """Name all that decides whether two timings can be compared."""
     hardware = cost.hardware
     return f"{hardware.name} ({hardware.device}, {hardware.dtype}, threads: {hardware.threads})"
@@ -144,6 +146,11 @@ def long_frame(records: Sequence[Record]) -> tuple[DataFrame, DataFrame, dict[st
             if record.cost:
                 named = columns["", name_hardware(record.cost)]
                 rows += [(*cell, name, getattr(record.cost, key)) for key, name in named]
+            if record.edit_cost and record.clean_edit_cost:
+                # Only the clean edit ran in a process that had loaded no metric's model.
+                spent = record.edit_cost.edit_seconds, record.clean_edit_cost.peak_memory_bytes
+                named = columns[EDIT_SECONDS, name_hardware(record.edit_cost)]
+                rows += [(*cell, name, each) for (_, name), each in zip(named, spent, strict=True)]
     figures = DataFrame(rows, columns=["standing", "trial", "clip", "measure", "value"])
     listed = [measure for group in measures.values() for measure in group]
     listed.sort(key=lambda measure: get_args(Aspect).index(measure.aspect))
@@ -192,6 +199,7 @@ def _standings(records: Sequence[Record], clips: dict[str, str]) -> Iterator[dic
             "family": f"{editing}, {scale}",
             "is_control": first.protector.role in CONTROL_ROLES,
             "is_transfer": all(record.is_transfer for record in own),
+            "shared_edits": any(r.edit_cost and r.edit_cost.shared_device for r in own),
             "is_prompted": bool(first.prompt),
             "is_mixed": len({(r.protector.code, weights_of(r.protector)) for r in done}) > 1,
             "editor_weights": {weights_of(record.editor) for record in done},
@@ -228,9 +236,10 @@ def _variant_of(metric: MetricInfo) -> str:
 
 
 def _measures(done: Sequence[Record]) -> dict[tuple[str, str], list[Measure]]:
-    """Return the measures of each (metric, variant), and under ("", hardware) those of cost."""
+    """Return the measures of each (metric, variant), and of each kind of cost on each machine."""
     metrics = {(name, _variant_of(m)): m for record in done for name, m in record.metrics.items()}
     machines = {("", name_hardware(record.cost)) for record in done if record.cost}
+    machines |= {(EDIT_SECONDS, name_hardware(r.edit_cost)) for r in done if r.edit_cost}
     measures = {}
     for origins in grouped([*metrics, *machines], lambda key: key[0]).values():
         for number, (source, origin) in enumerate(sorted(origins), 1):
@@ -241,7 +250,8 @@ def _measures(done: Sequence[Record]) -> dict[tuple[str, str], list[Measure]]:
                     for aspect, better in _directions(metric.stronger).items()
                 ]
             else:
-                own = [Measure(cost, "cost", "lower", origin, tag) for cost in COSTS]
+                costs = (EDIT_SECONDS, EDIT_MEMORY) if source else COSTS
+                own = [Measure(cost, "cost", "lower", origin, tag) for cost in costs]
                 # A count of gradients is the same on any hardware.
                 own = [replace(m, origin="", tag="") if m.source == EVALUATIONS else m for m in own]
             measures[source, origin] = own

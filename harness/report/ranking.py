@@ -17,7 +17,12 @@ from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.wording import plain
 
-RANKED_BY = (("prompt", "drop"), ("erasure", "effect"), ("perceptual", "effect"))
+RANKED_BY = (
+    ("prompt", "drop"),
+    ("scene", "effect"),
+    ("erasure", "effect"),
+    ("perceptual", "effect"),
+)
 """A setting is ranked by the first of these (metric's role, aspect) of which it has scores."""
 MIN_FIDELITY_DB = 19
 """A victim that reproduces clean clips worse than this fails by itself, and nothing is ranked."""
@@ -95,7 +100,7 @@ def preference(measure: Measure) -> int:
     """Return a measure's place in `RANKED_BY`. All others follow, by their scope."""
     if (measure.role, measure.aspect) in RANKED_BY:
         return RANKED_BY.index((measure.role, measure.aspect))
-    return len(RANKED_BY) + ("pair", "latent", "clip").index(measure.scope)
+    return len(RANKED_BY) + ("pair", "latent", "clip", "edit").index(measure.scope)
 
 
 def _agree_on_trials(
@@ -106,10 +111,16 @@ def _agree_on_trials(
     # The approach to a target never ranks, because it favours the methods that have one.
     held = [m for m in measures.values() if m.name in counts and m.role != "aim"]
     usable = [m for m in held if m.aspect == "effect" or (m.role, m.aspect) in RANKED_BY]
+    # Where an edit was to be judged, no measure of latents or texture may rank in its place.
+    roles = {metric.role for records in own["records"] for metric in records[0].metrics.values()}
+    if judges_edit := "scene" in roles and own["editor"].iloc[0] != "":
+        usable = [m for m in usable if m.role in ("prompt", "scene")]
     measure = min(usable, key=lambda m: (preference(m), -counts[m.name]), default=None)
     obstacle, edits = "", ""
     if measure is None:
         fair = "no score here measures protection without favouring a method"
+        if judges_edit:
+            fair = "no clean edit keeps enough of its scene. Try larger frames, or a lower strength"
         obstacle = fair if own["cells_ok"].any() else "no cell succeeded"
     elif measure.aspect == "drop":
         second_seed = own.index[own["protector"] == SECOND_SEED]
@@ -193,7 +204,7 @@ def _combine(values: Series, levels: int) -> Series:
     """Average over all but the first levels of the index. Of memory, take the largest."""
     groups = values.groupby(level=list(range(levels)))
     means = groups.mean()
-    peaks = [name for name in means.index.unique("measure") if name.startswith(MEMORY)]
+    peaks = [name for name in means.index.unique("measure") if MEMORY in name]
     return means.mask(means.index.isin(peaks, level="measure"), groups.max())
 
 
@@ -202,7 +213,10 @@ def _with_fidelity(
 ) -> DataFrame:
     """Add how well each unprompted victim gives the clean clips back, and act on a poor result."""
     names = [name for name, m in measures.items() if (m.role, m.aspect) == ("fidelity", "unedited")]
-    own = means[names].max(axis=1).astype(float).mask(standings["is_prompted"])
+    own = means[names].max(axis=1).astype(float)
+    # An editor is meant to change the clip, and the scene's measure has a threshold of its own.
+    scenes = [name for name, m in measures.items() if m.role == "scene"]
+    own = own.mask(standings["is_prompted"] | standings["measure"].isin(scenes))
     # No victim reproduces added noise, so the lossless setting decides for its whole family.
     lossless = own.where(standings["delivery"] == LOSSLESS).groupby(standings["family"])
     fidelity = lossless.transform("first").fillna(

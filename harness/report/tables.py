@@ -11,6 +11,9 @@ from pandas import DataFrame, Series
 
 from uvcg.harness.report.formats import SECTION, Table
 from uvcg.harness.report.frame import (
+    COSTS,
+    EDIT_MEMORY,
+    EDIT_SECONDS,
     EVALUATIONS,
     LOSSLESS,
     MEMORY,
@@ -37,10 +40,12 @@ from uvcg.harness.util.wording import GIGABYTE, counted, describe_shape
 
 SCORE_NOTES = {
     "prompt": "Scores are the drop in prompt consistency, over the edits that worked unprotected.",
-    "erasure": "Scores are the share of a clip's content that an editor would no longer receive, "
-    "which is a proxy for the failure of prompted edits.",
+    "scene": "Scores are the share of the scene that an edit loses to the protection.",
+    "erasure": "Scores are the share of a clip's latents that is replaced. No edit was judged, "
+    "and a high score may leave the scene plain to see.",
 }
 """What the ranking measure means, by its metric's role."""
+UNPROMPTED_NOTE = "An editor that takes no prompt is a stand-in, which only redraws the clip."
 OTHER_SCORE_NOTE = "These scores count any visible texture as protection."
 NOTES = {
     "Worst case": "Ranks go by the worst case over the countermeasures.",
@@ -57,6 +62,7 @@ NOTES = {
 }
 """The footnote of any headline or ranking that has the key in a heading or a row."""
 COST_HEADINGS = {SECONDS: "Seconds", EVALUATIONS: "Gradients", MEMORY: "Peak GB"}
+EDIT_HEADINGS = {EDIT_SECONDS: "Edit seconds", EDIT_MEMORY: "Edit GB"}
 VERDICTS = {0: "no", 1: "unproven", 2: "yes"}
 
 
@@ -109,15 +115,16 @@ def _mean_texts(board: Leaderboard) -> DataFrame:
     for name, measure in board.measures.items():
         values = board.means[name].dropna()
         own, covered = standings.loc[values.index], clips.xs(name, level="measure")[values.index]
-        if measure.source == SECONDS:
+        if sharing := {SECONDS: "shared_device", EDIT_SECONDS: "shared_edits"}.get(measure.source):
             text = values.map(lambda value: figure(value, limits=(10, 100)))
-            text += np.where(own["shared_device"], "†", "")
+            text += np.where(own[sharing], "†", "")
+        elif measure.source in (MEMORY, EDIT_MEMORY):
+            text = (values / GIGABYTE).map("{:.2f}".format)
+        elif measure.source == EVALUATIONS:
+            text = values.map("{:,.0f}".format)
         else:
-            form = {MEMORY: "{:.2f}", EVALUATIONS: "{:,.0f}"}.get(measure.source)
-            form = "{:.0%}" if measure.aspect == "defeated" else form
-            unit = GIGABYTE if measure.source == MEMORY else 1
-            text = (values / unit).map(form.format if form else figure)
-        text += np.where(own["self_reported"] & (measure.aspect == "cost"), "‡", "")
+            text = values.map("{:.0%}".format if measure.aspect == "defeated" else figure)
+        text += np.where(own["self_reported"] & (measure.source in COSTS), "‡", "")
         fewer = covered.map(lambda count: f" ({counted(count, 'clip')})")
         texts[name] = text + fewer.where(covered < own["clips"], "")
     return DataFrame(texts, index=standings.index)
@@ -226,6 +233,9 @@ class Tables:
             columns[heading(measure, "Unseen encoder")] = texts
             if victims := sorted({found["victim"] or found["judge"] for found in unseen.values()}):
                 notes.append(f"Unseen encoder: {', '.join(victims)}, lossless.")
+            for scene in (m for m in board.measures.values() if m.role == "scene"):
+                if scene.aspect == "effect" and scene != measure:
+                    columns[heading(scene)] = means[scene.name]
             columns["Edits defeated ↑"] = means.get(replace(measure, aspect="defeated").name, ())
         gains = _gains(board.worst_differences, board.against)
         columns[f"Against {board.against}"] = gains.reindex(lines.index)
@@ -280,6 +290,8 @@ class Tables:
             columns["Beats pattern"] = own["verdict"].map(VERDICTS)
             means = self._means.loc[own.index[own["comparable"]]].reindex(own.index)
             columns |= {heading(m): means[m.name] for m in beside if m != measure}
+            for cost in (m for m in board.measures.values() if m.source in EDIT_HEADINGS):
+                columns[heading(cost, EDIT_HEADINGS[cost.source] + cost.tag)] = means[cost.name]
             if is_full:
                 yield _noted(str(setting), columns, self._notes(own, board.differences))
             else:
@@ -290,6 +302,8 @@ class Tables:
         board, settings = self._board, own.drop_duplicates("setting")
         if measure := board.measures.get(own["measure"].iloc[0]):
             yield SCORE_NOTES.get(measure.role or "", OTHER_SCORE_NOTE)
+        if (own["editor"].ne("") & ~own["is_prompted"]).any():
+            yield UNPROMPTED_NOTE
         leads = differences[differences["reference"] == RUNNER_UP].dropna(subset="conclusion")
         for first in settings.drop_duplicates("editing").to_dict("records"):
             where = f"{first['editing']}: " if own["editing"].nunique() > 1 else ""

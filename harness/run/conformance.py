@@ -135,7 +135,7 @@ def _check_editor(editor: Editor) -> list[str]:
     def edit(prepared: object, prompt: Prompt) -> Pixels:
         with seeded(0):
             return to_pixels(
-                editor.edit(prepared, prompt if editor.prompted else Prompt(text=""), 0)
+                editor.edit(prepared, prompt if editor.takes_prompt() else Prompt(text=""), 0)
             )
 
     first = edit(prepare(), _PROMPTS[0])
@@ -164,12 +164,15 @@ def _check_metric(metric: Metric) -> list[str]:
     other = (clean + shares * (target.astype(int) - clean)).astype(np.uint8)
 
     def part(start: int, end: int) -> Sample:
+        given = _on_device(clean[start:end]) if metric.scope == "edit" else None
         return Sample(
             _on_device(clean[start:end]),
             _on_device(other[start:end]),
             target=_on_device(target[start:end]) if "target" in metric.needs else None,
             prompt=_CAPTION if "prompt" in metric.needs else None,
             victim=DEFAULT_VAE if metric.scope == "latent" else None,
+            reference_input=given,
+            other_input=given,
         )
 
     def score(*lengths: int) -> float:

@@ -26,7 +26,7 @@ class Meter:
     """Adds up the cost of the blocks that it measures, and of nothing in between."""
 
     def __init__(self, earlier: Cost | None = None, shared_device: bool = False) -> None:
-        """`earlier` is what an interrupted run had spent on the windows that it finished."""
+        """`earlier` is a cost to add to, such as that of an interrupted run's finished windows."""
         self._shared_device = shared_device
         self.cost = earlier
         return_free_memory()  # Or what earlier work freed would count towards the peak.
@@ -43,16 +43,16 @@ class Meter:
 
         synchronise()
         with _watch_memory() as memory, counting(tick) as counts:
-            start = time.perf_counter()
+            start, began = time.perf_counter(), _device_clock()
             yield
+            ended = _device_clock()
             synchronise()
             seconds = time.perf_counter() - start
 
         paced = sum(evaluations for _, evaluations in ticks[1:])
         cost = Cost(
             protect_seconds=seconds,
-            # The protector is the device's only user, and the clock stops once it is idle.
-            gpu_seconds=None if device().type == "cpu" else seconds,
+            gpu_seconds=began.elapsed_time(ended) / 1000 if began and ended else None,
             gradient_evaluations=counts.pop(GRADIENT_EVALUATIONS, None),
             step_seconds=(ticks[-1][0] - ticks[0][0]) / paced if paced else None,
             peak_memory_bytes=memory["peak"],
@@ -66,14 +66,23 @@ class Meter:
         self.cost = _combine(self.cost, cost) if self.cost else cost
 
 
+def _device_clock() -> torch.cuda.Event | None:
+    """A mark in a CUDA device's queue, which the device stamps with its own time."""
+    if device().type != "cuda":
+        return None
+    event = torch.cuda.Event(enable_timing=True)
+    event.record()
+    return event
+
+
 def _combine(first: Cost, then: Cost) -> Cost:
     both = first, then
     counted = [cost.gradient_evaluations for cost in both if cost.gradient_evaluations is not None]
     paces = [(c.step_seconds, c.gradient_evaluations or 0) for c in both if c.step_seconds]
-    seconds = first.protect_seconds + then.protect_seconds
+    on_gpu = [cost.gpu_seconds for cost in both if cost.gpu_seconds is not None]
     return Cost(
-        protect_seconds=seconds,
-        gpu_seconds=None if then.gpu_seconds is None else seconds,
+        protect_seconds=first.protect_seconds + then.protect_seconds,
+        gpu_seconds=sum(on_gpu) if on_gpu else None,
         gradient_evaluations=sum(counted) if counted else None,
         step_seconds=sum(p * n for p, n in paces) / sum(n for _, n in paces) if paces else None,
         peak_memory_bytes=max(first.peak_memory_bytes, then.peak_memory_bytes),

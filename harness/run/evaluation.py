@@ -1,6 +1,6 @@
 """One cell, from clip to record. Pytest, local workers and Slurm all come through here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -15,7 +15,7 @@ from uvcg.harness.run.protection import protected
 from uvcg.harness.run.stages import Editing, HashedPixels, after_countermeasure, reframed, scored
 from uvcg.harness.store.environment import environment
 from uvcg.harness.store.previews import MAX_FRAMES, save_preview
-from uvcg.harness.store.records import Record, Role
+from uvcg.harness.store.records import EditCost, Record, Role
 from uvcg.harness.suite.cells import Cell
 from uvcg.harness.suite.methods import ResolvedMethod, missing_needs
 from uvcg.harness.util.errors import ContractError, IncompatibleError, explained, is_disk_full
@@ -30,7 +30,8 @@ class Branch:
     source: HashedPixels
     arrived: HashedPixels
     """After the countermeasure."""
-    edit: HashedPixels | None
+    edit: HashedPixels | None = None
+    edit_cost: EditCost | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,13 @@ class Columns:
             yield "-visibility", self._score(metric, clean.source, protected.source, is_whole=True)
         if clean.edit is None or protected.edit is None:
             return
+        if scope == "edit":
+            # An editor may resize its output, but frames pair by index, so their number must stay.
+            count, height, width, _ = clean.edit.pixels.shape
+            if count == len(clean.arrived.pixels):
+                given = [fit(each.arrived.pixels, height, width) for each in (clean, protected)]
+                yield "", self._score(metric, clean.edit, protected.edit, inputs=given)
+            return
         yield "", (effect := self._score(metric, clean.edit, protected.edit))
         if scope == "clip":
             yield "-clean", (baseline := self._score(metric, clean.edit, clean.edit))
@@ -75,6 +83,7 @@ class Columns:
         reference: HashedPixels,
         other: HashedPixels,
         is_whole: bool = False,
+        inputs: Sequence[Pixels] = (),
     ) -> float | None:
         """Score one pair. `is_whole` says that it has not been through the countermeasure."""
         needs, (count, height, width, _) = metric.method.needs, other.pixels.shape
@@ -89,7 +98,9 @@ class Columns:
             if target.pixels.shape != other.pixels.shape:  # The editor has an output shape.
                 target = HashedPixels(fit(_cycled(target.pixels, count), height, width))
         prompt = self._prompt if "prompt" in needs else None
-        return scored(self.cell, metric, reference, other, target, prompt)
+        return scored(
+            self.cell, metric, reference, other, target, prompt, [*map(HashedPixels, inputs)]
+        )
 
     @property
     def _prompt(self) -> str | None:
@@ -139,7 +150,14 @@ def run_cell(cell: Cell, editing: Editing, folder: Path, shared_device: bool = F
         shown |= {"clean_edit": clean.edit.pixels, "protected_edit": defended.edit.pixels}
     previews = {role: save_preview(folder, clip) for role, clip in shown.items()}
     return _record(
-        cell, status="ok", scores=scores, cost=cost, verdict=cell.verdict(cost), previews=previews
+        cell,
+        status="ok",
+        scores=scores,
+        cost=cost,
+        edit_cost=defended.edit_cost,
+        clean_edit_cost=clean.edit_cost,
+        verdict=cell.verdict(cost),
+        previews=previews,
     )
 
 
@@ -160,9 +178,9 @@ def unfinished(cell: Cell, error: BaseException) -> Record:
 def _branch(cell: Cell, editing: Editing, pixels: Pixels, edit_seed: int) -> Branch:
     source = HashedPixels(pixels)
     arrived = after_countermeasure(cell, source)
-    return Branch(
-        source, arrived, editing.edited(cell, arrived, edit_seed) if cell.editor else None
-    )
+    if not cell.editor:
+        return Branch(source, arrived)
+    return Branch(source, arrived, *editing.edited(cell, arrived, edit_seed))
 
 
 def _amplified(original: Pixels, defended: Pixels, epsilon: int) -> Pixels:

@@ -99,7 +99,7 @@ def perform(
     Returns:
         The costs that it timed.
     """
-    cells, editing, costs = task.pending(folder), Editing(), []
+    cells, editing, costs = task.pending(folder), Editing(shared_device), []
 
     def on_progress(share: float) -> None:
         notify(Notice(share))

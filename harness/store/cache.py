@@ -96,12 +96,17 @@ def lock(key: str) -> FileLock:
     return FileLock(cache_folder() / "locks" / key)
 
 
-def fetch(key: str, compute: Callable[[], CacheItem]) -> CacheItem:
-    """The item, computed and stored first if need be."""
-    if item := read(key):
+def fetch(key: str, compute: Callable[[], CacheItem], needs_note: bool = False) -> CacheItem:
+    """The item under a key. It is computed and stored if it is absent, or lacks a needed note."""
+
+    def stored() -> CacheItem | None:
+        item = read(key)
+        return item if item and (item.note or not needs_note) else None
+
+    if item := stored():
         return item
     with lock(key):
-        if not (item := read(key)):
+        if not (item := stored()):
             write(key, item := compute())
         return item
 

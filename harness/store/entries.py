@@ -18,9 +18,10 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import Field, FiniteFloat, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, ValidationError, model_validator
 
 from uvcg.harness.store import previews
+from uvcg.harness.store.migrations import upgrade_cost
 from uvcg.harness.store.records import (
     ClipInfo,
     Cost,
@@ -61,7 +62,7 @@ class Perturbation(Stored):
     """For each frame, what tells a recompressed copy from other footage. It shows no picture."""
     epsilon: int = Field(ge=1, le=MAX_EPSILON)
     seed: int
-    cost: Cost | None
+    cost: Annotated[Cost | None, BeforeValidator(upgrade_cost)]
     environment: Environment
     claims: dict[str, dict[str, Score]] = Field(default_factory=dict)
     """The scores that its maker found, by the cell's countermeasure, editor and prompt."""

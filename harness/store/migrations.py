@@ -31,12 +31,24 @@ _EDITORS_WITH_A_VAE = (
 
 def upgrade_record(stored: Any) -> Any:
     """A record's JSON in the current format. What cannot be upgraded is left for validation."""
-    if not (isinstance(stored, dict) and stored.get("format") == 1):
-        return stored
-    try:
-        return _from_format_1(stored)
-    except (AttributeError, KeyError, TypeError) as error:
-        raise ValueError(f"its fields are not those of format 1 ({error})") from None
+    for number, upgrade in ((1, _from_format_1), (2, _from_format_2)):
+        if isinstance(stored, dict) and stored.get("format") == number:
+            try:
+                stored = upgrade(stored)
+            except (AttributeError, KeyError, TypeError) as error:
+                raise ValueError(f"its fields are not those of format {number} ({error})") from None
+    return stored
+
+
+def upgrade_cost(cost: Any) -> Any:
+    """Drop a `gpu_seconds` that only copies the wall time, as it did before record format 3."""
+    if isinstance(cost, dict) and cost.get("gpu_seconds") == cost.get("protect_seconds"):
+        return cost | {"gpu_seconds": None}
+    return cost
+
+
+def _from_format_2(record: dict[str, Any]) -> dict[str, Any]:
+    return record | {"format": 3, "cost": upgrade_cost(record.get("cost"))}
 
 
 def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:

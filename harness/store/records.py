@@ -23,7 +23,7 @@ from uvcg.harness.util.terms import (
     Stored,
 )
 
-FORMAT: Final = 2
+FORMAT: Final = 3
 
 SECOND_SEED: Final = "second-seed"
 
@@ -144,7 +144,7 @@ class Cost(Stored):
 
     protect_seconds: float
     gpu_seconds: float | None
-    """Synchronised time on the accelerator; None on a CPU."""
+    """The time on a CUDA device's own clock. None on other devices, and before format 3."""
     gradient_evaluations: NonNegativeInt | None
     """None where they were not counted."""
     step_seconds: float | None = None
@@ -168,6 +168,20 @@ class Cost(Stored):
     """For a self-reported cost, the software and hardware that made the entry."""
 
 
+class EditCost(Stored):
+    """What an edit took when it was really computed, with its preparation but no model loading.
+
+    The other fields mean what they do in `Cost`.
+    """
+
+    edit_seconds: float
+    gpu_seconds: float | None
+    peak_memory_bytes: int
+    baseline_memory_bytes: int
+    hardware: Hardware
+    shared_device: bool = False
+
+
 class Verdict(Stored):
     """A protection's cost against its suite's budget. None means that no verdict can be given."""
 
@@ -184,7 +198,7 @@ class Verdict(Stored):
 class Record(Stored):
     """One cell: clip × protector × countermeasure × editor × prompt × seed, at one ε."""
 
-    format: Literal[2] = FORMAT
+    format: Literal[3] = FORMAT
     id: str
     """Its file's name, which is its `key` as it is written."""
     inputs: str
@@ -226,6 +240,10 @@ class Record(Stored):
     `<metric>-unedited` is the same score on the clean clip as it reached the editor: alone for a
     metric of one clip, and against its own reconstruction for a metric of pairs."""
     cost: Cost | None = None
+    edit_cost: EditCost | None = None
+    """Of the protected clip's edit. Its memory may include the models of metrics."""
+    clean_edit_cost: EditCost | None = None
+    """Of the clean clip's edit, which runs before any metric is loaded."""
     verdict: Verdict | None = None
     previews: dict[Role, str] = {}
     """Paths relative to the result folder."""

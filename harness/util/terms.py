@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 Direction = Literal["higher", "lower"]
-Scope = Literal["pair", "latent", "clip"]
+Scope = Literal["pair", "latent", "clip", "edit"]
 
 ProtectorRole = Literal["defence", "reference", "unprotected", "noise", "pattern"]
 """What a protector is for.
@@ -20,10 +20,11 @@ CONTROL_ROLES = ("unprotected", "noise", "pattern")
 CountermeasureRole = Literal["lossless", "upload"]
 """The countermeasure that changes nothing, and the one that stands for posting a clip."""
 
-MetricRole = Literal["erasure", "prompt", "perceptual", "fidelity", "aim"]
+MetricRole = Literal["scene", "erasure", "prompt", "perceptual", "fidelity", "aim"]
 """What reports use a metric for, beyond giving it a column.
 
-- erasure: it ranks the cells that have no prompt.
+- scene: it ranks the edits that have no prompt.
+- erasure: a measure of latents, which ranks only the cells that lack the scene's.
 - prompt: its drop ranks the cells that have one.
 - perceptual, fidelity: the two measures of visibility, by deep features and by pixel error.
 - aim: it measures the approach to a target. That favours methods with one, so it never ranks.

@@ -52,6 +52,26 @@ def test_the_programs_that_a_protector_runs_count_towards_its_memory(workspace):
     assert busy - idle == pytest.approx(300 * MEGABYTE, abs=30 * MEGABYTE)
 
 
+def test_an_edit_keeps_its_own_time_and_memory_in_the_cache(workspace, monkeypatch):
+    workspace.edit_file("plugins.py", 'log("prepare")', "time.sleep(0.2); b'x' * 200 * 10**6")
+    workspace.edit_file("plugins.py", 'log("edit")', "time.sleep(0.1)")
+    workspace.edit_file("suite.toml", '["in bronze"]', '["in bronze", "in wood"]')
+
+    def costs(out):
+        run(out, ["noise"], editors=["plugins.py:Invert"])
+        return [cost for r in workspace.records(out) for cost in (r.edit_cost, r.clean_edit_cost)]
+
+    with monkeypatch.context() as debugging:
+        debugging.setenv("UVCG_ISOLATE", "0")
+        assert costs("untimed") == [None] * 4
+    for cost in (first := costs("first")):
+        assert cost.edit_seconds > 0.3
+        extra = cost.peak_memory_bytes - cost.baseline_memory_bytes
+        assert extra == pytest.approx(200 * MEGABYTE, abs=30 * MEGABYTE)
+    assert len({cost.edit_seconds for cost in first}) == 4
+    assert costs("cached") == first
+
+
 def test_no_cost_is_stored_without_isolation(workspace, monkeypatch):
     def drift():
         return run("out", ["plugins.py:Drift"])["Drift"]

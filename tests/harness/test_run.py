@@ -52,7 +52,7 @@ def test_a_run_records_each_cell_and_ranks_them(workspace, tiny_vae):
         True,
     )
     assert record.cost.gradient_evaluations == 4 * 3
-    assert (record.cost.gpu_seconds is None) == (record.cost.hardware.device == "cpu")
+    assert (record.cost.gpu_seconds is None) == (record.cost.hardware.device != "cuda")
     for file in (workspace.path / "out" / "records").iterdir():
         json.loads(text := file.read_text(), parse_constant=pytest.fail)
         assert str(Path(tiny_vae).parent) not in text

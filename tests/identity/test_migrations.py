@@ -35,6 +35,15 @@ def test_the_current_format_has_a_sample():
     assert json.loads(sample.read_bytes())["format"] == FORMAT
 
 
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_gpu_time_that_copied_the_wall_time_is_read_as_unknown(number):
+    (sample,) = (TESTS / f"formats/{number}/records").iterdir()
+    old = json.loads(sample.read_bytes())
+    old["cost"] |= {"protect_seconds": 7.5, "gpu_seconds": 7.5}
+    new = Record.model_validate_json(json.dumps(old))
+    assert (new.cost.protect_seconds, new.cost.gpu_seconds, new.edit_cost) == (7.5, None, None)
+
+
 def upgraded(protector, editor=None, **changes):
     """Each method is its name and its model, and has weights unless its name ends in "-bare"."""
     old = json.loads(FORMAT_1.read_bytes())

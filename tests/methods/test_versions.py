@@ -50,7 +50,9 @@ def output_of(method):
             return sampled(to_pixels(method.edit(prepared, prompt, 0)))
         other = to_frames(clip - clip // 8 + target // 8)
         with torch.no_grad():
-            sample = Sample(frames, other, to_frames(target), "a statue", DEFAULT_VAE)
+            sample = Sample(
+                frames, other, to_frames(target), "a statue", DEFAULT_VAE, frames, frames
+            )
             return [float(f"{method.score_parts([sample]):.6g}")]
 
 

@@ -116,7 +116,7 @@ def test_a_folder_of_saved_runs_gives_the_latest_and_the_history(tmp_path):
         (lambda text: "", "damaged"),
         (lambda text: "[" * 10_000, "damaged"),
         (lambda text: text.replace('"epsilon":15', '"epsilon":"loud"'), "epsilon"),
-        (lambda text: json.dumps({"novel": 1} | json.loads(text) | {"format": 3}), "upgrade uvcg"),
+        (lambda text: json.dumps({"novel": 1} | json.loads(text) | {"format": 99}), "upgrade uvcg"),
     ],
 )
 def test_an_unreadable_record_is_named(tmp_path, damage, words):

@@ -1,0 +1,98 @@
+"""How much of a scene's shapes survives an edit, and how much of that a protection takes away."""
+
+from collections.abc import Iterable
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from uvcg.harness.contracts import Sample, StreamingMetric
+from uvcg.harness.util.errors import IncompatibleError, InputError
+from uvcg.harness.util.shapes import brightness, gaussian_blur, is_flat
+from uvcg.harness.util.terms import Direction, Scope
+
+CELLS = (4, 8, 16)
+"""The sides, in pixels, of the squares whose brightness is compared."""
+LEAST_KEPT = 0.15
+"""A clean edit that keeps less is so close to an unrelated picture that nothing is left to lose."""
+_DETAIL_SIGMA, _NEIGHBOURHOOD_SIGMA = 1, 2
+"""In cells."""
+
+
+def shapes_kept(frames: Tensor, scene: Tensor) -> Tensor:
+    """For each of the frames (T, 3, H, W), the share of the scene's shapes that it shows, (T,).
+
+    The correlation is local and squared, so that an inverted picture still counts, and places of
+    opposite sign cannot cancel.
+    """
+    shares = []
+    for cell in CELLS:
+        own, theirs = (_detail(brightness(clip, cell)) for clip in (frames, scene))
+        own_variance, variance, covariance = (
+            gaussian_blur(product, _NEIGHBOURHOOD_SIGMA)
+            for product in (own * own, theirs * theirs, own * theirs)
+        )
+        correlation = covariance.square() / (own_variance * variance + 1e-16)
+        contrast = variance.sqrt() + 1e-8
+        shares.append((contrast * correlation).sum((1, 2, 3)) / contrast.sum((1, 2, 3)))
+    return torch.stack(shares).mean(0)
+
+
+def _detail(cells: Tensor) -> Tensor:
+    return cells - gaussian_blur(cells, _DETAIL_SIGMA)
+
+
+def _has_shapes(scene: Tensor) -> Tensor:
+    """Which frames have anything to keep."""
+    if min(scene.shape[2:]) < 2 * max(CELLS):
+        raise IncompatibleError(f"shapes are measured on frames of {2 * max(CELLS)} pixels or more")
+    return ~is_flat(brightness(scene, min(CELLS)))
+
+
+def _mean(shares: list[Tensor]) -> float:
+    if not (joined := torch.cat(shares)).numel():
+        raise IncompatibleError("the clip has no shapes to keep: its frames are flat")
+    return joined.mean().item()
+
+
+class SceneKept(StreamingMetric):
+    """The share of one clip's shapes that can be read from the other: 0 is none, 1 is all."""
+
+    version = 1
+    stronger: ClassVar[Direction] = "lower"
+
+    def score_parts(self, parts: Iterable[Sample]) -> float:
+        shares = []
+        for part in parts:
+            counted = _has_shapes(part.reference)
+            shares.append(shapes_kept(part.other, part.reference)[counted])
+        return _mean(shares)
+
+
+class SceneLost(StreamingMetric):
+    """The share of the scene that an edit loses to the protection: 0 is none, 1 is all.
+
+    It is 1 − (what the protected clip's edit keeps) / (what the clean clip's edit keeps). The first
+    is taken against the clean frame or the protected one, whichever gives more, so that a visible
+    change which the editor merely copies earns nothing.
+    """
+
+    version = 1
+    role = "scene"
+    scope: ClassVar[Scope] = "edit"
+    stronger: ClassVar[Direction] = "higher"
+
+    def score_parts(self, parts: Iterable[Sample]) -> float:
+        without, despite = [], []
+        for part in parts:
+            if part.reference_input is None or part.other_input is None:
+                raise InputError("scene-lost compares two edits: run a suite that has an editor")
+            counted = _has_shapes(part.reference_input)
+            without.append(shapes_kept(part.reference, part.reference_input)[counted])
+            kept = (
+                shapes_kept(part.other, clip) for clip in (part.reference_input, part.other_input)
+            )
+            despite.append(torch.maximum(*kept)[counted])
+        if (clean := _mean(without)) < LEAST_KEPT:
+            raise IncompatibleError(f"the clean clip's edit keeps only {clean:.2f} of the scene")
+        return 1 - _mean(despite) / clean

@@ -16,26 +16,39 @@ from uvcg.harness.models.autoencoder import (
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 
+_POCKET_STRENGTHS = {0: 0.1, 24: 0.2, 48: 0.3}
+"""By the least number of latents along a frame's shorter side. Small frames lose a scene sooner."""
+
 
 class SDEdit(DiffusionEditor):
     """Img2img on each frame alone: the control that has no temporal model."""
 
     version = 1
     libraries = ("diffusers", "transformers")
+    needs_prompt: ClassVar[bool] = False
     edit_only: ClassVar[frozenset[str]] = DiffusionEditor.edit_only | {"steps", "strength"}
 
     model: ModelName = "sd-1.5"
-    strength: float = Field(0.8, gt=0, le=1)
-    """The share of the steps that is run, and so how much noise is added first."""
+    strength: float | None = Field(None, gt=0, le=1)
+    """The share of the steps that is run, and so how much noise is added first.
+
+    Unless set it is 0.8, or for a pocket model the most that leaves the subject in view.
+    """
 
     def analyse(self, frames: Tensor, caption: str, seed: int) -> Posterior:
         return encode_posterior(self.model, frames)
 
     def denoise(self, analysis: Posterior, prompt: Prompt, seed: int) -> Tensor:
         schedule, generator = self.denoiser.schedule, seeded_generator(seed)
-        timesteps = schedule.timesteps(self.steps)[-max(1, int(self.strength * self.steps)) :]
+        strength = self.strength or self._usual_strength(min(analysis.mean.shape[2:]))
+        timesteps = schedule.timesteps(self.steps)[-max(1, int(strength * self.steps)) :]
         clean = analysis.sample(generator)
         noisy = schedule.add_noise(clean, gaussian_like(clean, generator), timesteps[0])
         predict = self.denoiser.guided(prompt.text, self.negative_prompt, self.guidance)
         batches = noisy.split(FRAMES_PER_PASS)
         return torch.cat([schedule.sample(batch, timesteps, predict) for batch in batches])
+
+    def _usual_strength(self, side: int) -> float:
+        if self.takes_prompt():
+            return 0.8
+        return max(strength for least, strength in _POCKET_STRENGTHS.items() if side >= least)

@@ -34,6 +34,7 @@ class TokenFlow(DiffusionEditor):
 
     version = 1
     libraries = ("diffusers", "transformers")
+    needs_prompt: ClassVar[bool] = False
     edit_only: ClassVar[frozenset[str]] = DiffusionEditor.edit_only | {
         "chunk_size",
         "attention_injection",
@@ -42,8 +43,11 @@ class TokenFlow(DiffusionEditor):
     }
 
     model: ModelName = "sd-2.1"
-    mode: Literal["pnp", "sdedit"] = "pnp"
-    """How the keyframes are edited: by Plug-and-Play injection, or from partial noise."""
+    mode: Literal["pnp", "sdedit"] | None = None
+    """How the keyframes are edited: by Plug-and-Play injection, or from partial noise.
+
+    Unless set it is pnp, or sdedit for a pocket model, which lacks the layers that pnp names.
+    """
     negative_prompt: str = "ugly, blurry, low res, unrealistic, unaesthetic"
     inversion_steps: Steps | None = None
     """Unless set: 500 for pnp and 100 for sdedit, or fewer in proportion below 50 `steps`."""
@@ -56,9 +60,14 @@ class TokenFlow(DiffusionEditor):
     start: float = Field(0.9, gt=0, le=1)
     """For sdedit, the share of the steps that is run."""
 
+    @property
+    def variant(self) -> str:
+        """The `mode` in use."""
+        return self.mode or ("pnp" if self.takes_prompt() else "sdedit")
+
     def check(self) -> None:
         super().check()
-        if self.mode == "pnp":
+        if self.variant == "pnp":
             require_standard_blocks(self.model)
 
     def analyse(self, frames: Tensor, caption: str, seed: int) -> Inversion:
@@ -69,7 +78,7 @@ class TokenFlow(DiffusionEditor):
             batches = latents.split(FRAMES_PER_PASS)
             return torch.cat([denoiser.predict(batch, timestep, context) for batch in batches])
 
-        count = self.inversion_steps or self.in_proportion(_AUTHORS_INVERSION_STEPS[self.mode])
+        count = self.inversion_steps or self.in_proportion(_AUTHORS_INVERSION_STEPS[self.variant])
         needed = schedule.timesteps(self.steps)
         # The authors' grids nest. Others may not, so the inversion also stops where sampling will.
         grid = sorted({*schedule.timesteps(count), *needed})
@@ -82,7 +91,7 @@ class TokenFlow(DiffusionEditor):
         generator = seeded_generator(seed)
         texts = analysis.caption, self.negative_prompt, prompt.text
         contexts = torch.cat([denoiser.embed(text) for text in texts])
-        pnp = self.mode == "pnp"
+        pnp = self.variant == "pnp"
         flow = Propagation(denoiser, contexts, self.chunk_size, inject=pnp)
 
         timesteps = self.sampling_timesteps()
@@ -100,7 +109,7 @@ class TokenFlow(DiffusionEditor):
 
     def sampling_timesteps(self) -> list[int]:
         timesteps = self.denoiser.schedule.timesteps(self.steps)
-        if self.mode == "pnp":
+        if self.variant == "pnp":
             return timesteps
         # The authors run one step fewer than `start` suggests: 44 of 50, not 45.
         share = self.start * self.steps

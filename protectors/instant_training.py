@@ -21,6 +21,7 @@ from torch.nn import functional
 from uvcg.harness.models.checkpoint import public_name
 from uvcg.harness.models.device import device
 from uvcg.harness.models.encoder import load_encoder
+from uvcg.harness.models.optimiser import Optimiser
 from uvcg.harness.models.vae import vae_strides
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import centred
@@ -33,7 +34,6 @@ from uvcg.protectors.erasure import (
     resize,
     temper,
 )
-from uvcg.protectors.instant_optimiser import Optimiser
 from uvcg.protectors.instant_pictures import collage
 
 _SIDE, _BUDGET = 64, 15 / 255
@@ -44,6 +44,7 @@ _SATURATED, _PENALTY = 2, 0.002
 """Scores beyond this are held back, since tanh passes them almost no gradient."""
 _CRF = 25
 """A lone frame is a keyframe, which the codec treats better than most frames of a clip."""
+_ADAM_RATE = 0.015
 _WARM_UP, _SAVE_EVERY = 10, 100
 
 
@@ -110,7 +111,7 @@ def train(recipe: TrainingRecipe, output: Path) -> None:
     recipe.check()
     torch.manual_seed(recipe.seed)
     network, progress = Eraser().to(device()), output.with_suffix(".progress")
-    optimiser, done, seconds = Optimiser(network), 0, 0.0
+    optimiser, done, seconds = Optimiser(network, _ADAM_RATE), 0, 0.0
     if progress.exists():
         saved = torch.load(progress, device(), weights_only=True)
         done, seconds = saved["done"], saved["seconds"]

@@ -5,10 +5,12 @@ from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from uvcg.harness.contracts import Protector, State, Window
-from uvcg.harness.util.frames import centred
-from uvcg.protectors.descent import local_mean
+from uvcg.harness.util.frames import centred, pad_to_multiple
+from uvcg.harness.util.shapes import brightness, gaussian_blur
+from uvcg.protectors.descent import local_mean, rms
 
 Shape = Literal[
     "camouflage",
@@ -19,6 +21,7 @@ Shape = Literal[
     "stripes",
     "blocks",
     "cancel",
+    "edges",
 ]
 
 COLOURS = {"grey": (1, 1, 1), "yellow": (1, 1, 0), "blue": (-1, -1, 1), "green": (-1, 1, -1)}
@@ -48,6 +51,11 @@ class Recipe:
     """The weight of a term that moves each pixel's colour towards the frame's mean colour."""
     blocks: float = 0
     """The weight of green and magenta blocks."""
+    edges: float = 0
+    """The weight of a term that opposes every edge between squares of `cell` pixels."""
+    cell: int = 8
+    sharpness: float = 3
+    """That term is at its limit where the edge is the frame's usual one, divided by this."""
     gain: float = 100
     """What the sum is multiplied by before it is clipped."""
 
@@ -61,7 +69,17 @@ class Recipe:
             - self.contrast * (20 * contrast).tanh()
             - self.chroma * (60 * centred(frames - grey)).tanh()
         )
+        if self.edges:
+            total = total - self.edges * self._edges(frames)
         return (self.gain * total).clamp(-1, 1)
+
+    def _edges(self, frames: Tensor) -> Tensor:
+        cells = brightness(pad_to_multiple(frames, self.cell), self.cell)
+        detail = cells - gaussian_blur(cells, 2)
+        # A flat frame's detail is rounding error, which must not be raised to the whole budget.
+        wave = self.sharpness * detail / rms(detail).clamp(min=1 / 255)
+        wave = functional.interpolate(wave, scale_factor=self.cell, mode="bicubic")
+        return wave[..., : frames.shape[2], : frames.shape[3]].clamp(-1, 1)
 
     def _stripes(self, grey: Tensor) -> Tensor | float:
         if self.where == "nowhere":
@@ -89,6 +107,7 @@ RECIPES: dict[Shape, Recipe] = {
     "stripes": Recipe(turn="never"),
     "blocks": Recipe(where="nowhere", blocks=1),
     "cancel": Recipe(where="nowhere", contrast=1, chroma=1),
+    "edges": Recipe(where="nowhere", edges=1, gain=1),
 }
 """The camouflages are what benchmarks/gaming.py found for lossless frames, H.264 and an upload."""
 

@@ -1,11 +1,13 @@
 """The product as it is installed, published and documented."""
 
+import ast
 import os
 import shutil
 import subprocess
 import sys
 import tarfile
 import zipfile
+from collections import defaultdict
 
 import pytest
 
@@ -48,6 +50,16 @@ print(uvcg.__file__, *(record.status for record in results.records))
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment)
     assert output.decode().strip() == f"{tmp_path / 'site/uvcg/__init__.py'} ok ok"
+
+
+def test_no_two_modules_or_classes_share_a_name():
+    homes = defaultdict(list)
+    for file in (file for folder in FOLDERS for file in (REPOSITORY / folder).rglob("*.py")):
+        nodes = ast.walk(ast.parse(file.read_bytes()))
+        for name in (file.name, *(node.name for node in nodes if isinstance(node, ast.ClassDef))):
+            homes[name].append(file.relative_to(REPOSITORY).as_posix())
+    del homes["__init__.py"]
+    assert {name: files for name, files in homes.items() if len(files) > 1} == {}
 
 
 def test_every_public_name_resolves_and_reading_results_needs_no_torch():

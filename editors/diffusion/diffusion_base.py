@@ -9,10 +9,12 @@ from torch import Tensor
 
 from uvcg.harness.contracts import Editor
 from uvcg.harness.models.autoencoder import decode_latents
-from uvcg.harness.models.checkpoint import Checkpoint
+from uvcg.harness.models.checkpoint import Checkpoint, public_name
 from uvcg.harness.models.denoiser import Denoiser, Steps, editing_dtype, load_denoiser
 from uvcg.harness.models.pipeline import pipeline_checkpoint, require_denoiser
-from uvcg.harness.models.vae import load_vae
+from uvcg.harness.models.pocket import is_pocket
+from uvcg.harness.models.vae import load_vae, vae_checkpoint
+from uvcg.harness.util.errors import IncompatibleError
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 
@@ -35,6 +37,8 @@ class DiffusionEditor(Editor):
     """An editor that works on latents. Its subclasses leave decoding and cropping to it."""
 
     input_channels: ClassVar[int] = 4
+    needs_prompt: ClassVar[bool] = True
+    """False where it can also redraw a clip with a pocket model, which takes no prompt."""
     edit_only: ClassVar[frozenset[str]] = frozenset({"guidance", "negative_prompt"})
 
     model: ModelName
@@ -58,10 +62,20 @@ class DiffusionEditor(Editor):
         return load_denoiser(self.model, editing_dtype())
 
     def checkpoints(self) -> list[Checkpoint]:
-        return [pipeline_checkpoint(self.model)]
+        apart = [vae_checkpoint(self.model)] if is_pocket(self.model) else []
+        return [pipeline_checkpoint(self.model), *apart]
+
+    def takes_prompt(self) -> bool:
+        return not is_pocket(self.model)
 
     def check(self) -> None:
-        require_denoiser(self.model, self.input_channels)
+        if not is_pocket(self.model):
+            require_denoiser(self.model, self.input_channels)
+        elif self.needs_prompt:
+            raise IncompatibleError(
+                f"it needs a prompt, and {public_name(self.model)} follows none: "
+                "use sdedit or tokenflow"
+            )
 
     def load(self) -> None:
         load_vae(self.model)

@@ -23,7 +23,7 @@ from uvcg.harness.report.compare import Comparison, Tolerances, choose_baseline
 from uvcg.harness.report.exports import print_leaderboard
 from uvcg.harness.store.records import Record
 from uvcg.harness.store.results import SavedRun, load_results
-from uvcg.harness.suite.cells import Protection
+from uvcg.harness.suite.cells import Protection, plan_cells
 from uvcg.harness.suite.load import load_suite, parse_settings
 from uvcg.harness.suite.schema import Suite
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError, is_disk_full
@@ -81,7 +81,9 @@ class Bench:
 
     def __init__(self, suite: Suite, config: pytest.Config) -> None:
         self._suite, self._config = suite, config
-        self._all_cells = plan_here(suite)
+        # `make bench` stays small on a GPU: a budget's whole workload must be asked for by name.
+        is_named = bool(config.getoption("suite"))
+        self._all_cells = plan_here(suite) if is_named else plan_cells(suite, whole_workload=False)
         self._cells = grouped(self._all_cells, lambda cell: cell.protection)
         self._unscored: list[Protection] = []
         """The cases that have run, whether or not they could be timed."""

@@ -30,6 +30,8 @@ ALIASES = {
     "wan-2.1-vae": "Wan-AI/Wan2.1-T2V-1.3B-Diffusers",
     "wan-2.2-vae": "Wan-AI/Wan2.2-TI2V-5B-Diffusers",
     "flux-2-vae": "black-forest-labs/FLUX.2-klein-4B",
+    "pocket-sd": str(Path(__file__).with_name("weights") / "pocket-sd"),
+    "pocket-sdxl": str(Path(__file__).with_name("weights") / "pocket-sdxl"),
 }
 # Stability withdrew its own SD 2 repositories, and a community mirror may change at any time.
 _PINNED = {ALIASES["sd-2.1"]: "4e63672c03103b6c636b8fb4119ba982469b2955"}

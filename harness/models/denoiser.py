@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, pairwise
 from math import sqrt
 from typing import Annotated, Any, Self
@@ -14,6 +15,7 @@ from torch import Tensor
 from uvcg.harness.models.autoencoder import require_finite
 from uvcg.harness.models.device import device
 from uvcg.harness.models.pipeline import pipeline_checkpoint, scheduler_config
+from uvcg.harness.models.pocket import is_pocket
 from uvcg.harness.models.resident import read_network, resident
 
 Steps = Annotated[int, Field(ge=1, le=500)]
@@ -99,12 +101,15 @@ class Denoiser:
 
     unet: Any
     dtype: torch.dtype
-    tokenizer: Any
-    text_encoder: Any
     schedule: Schedule
+    tokenizer: Any = None
+    text_encoder: Any = None
+    """None for a pocket model, which gives every prompt the same blank context."""
 
     def embed(self, text: str) -> Tensor:
         """The context (1, 77, D) for a prompt."""
+        if self.text_encoder is None:
+            return torch.zeros(1, 1, self.unet.config.cross_attention_dim, device=device())
         tokens = self.tokenizer(text, padding="max_length", truncation=True, return_tensors="pt")
         context: Tensor = self.text_encoder(tokens.input_ids.to(device())).last_hidden_state
         return context
@@ -120,6 +125,8 @@ class Denoiser:
 
         Each branch has a pass of its own, so a patched layer sees one clip as its whole batch.
         """
+        if self.text_encoder is None:
+            return partial(self.predict, context=self.embed(text))
         contexts = self.embed(negative), self.embed(text)
 
         def predict(latents: Tensor, timestep: int) -> Tensor:
@@ -152,19 +159,21 @@ def guide(negative: Tensor, positive: Tensor, scale: float) -> Tensor:
 def load_denoiser(model: str, dtype: torch.dtype) -> Denoiser:
     """A pipeline's denoiser, with its U-Net in `dtype`. It is loaded once for each precision."""
     from diffusers import DDIMScheduler, UNet2DConditionModel
+
+    folder = pipeline_checkpoint(model).fetch()
+    unet = read_network(UNet2DConditionModel, folder / "unet", dtype).to(device())
+    scheduler = DDIMScheduler.from_config(scheduler_config(model))
+    schedule = Schedule(
+        signal=tuple(scheduler.alphas_cumprod.tolist()),
+        predicts_velocity=scheduler.config.prediction_type == "v_prediction",
+    )
+    if is_pocket(model):
+        return Denoiser(unet, dtype, schedule)
+
     from transformers import CLIPTextModel, CLIPTokenizer
     from transformers.utils import logging
 
     logging.disable_progress_bar()
-    folder = pipeline_checkpoint(model).fetch()
-    scheduler = DDIMScheduler.from_config(scheduler_config(model))
-    return Denoiser(
-        unet=read_network(UNet2DConditionModel, folder / "unet", dtype).to(device()),
-        dtype=dtype,
-        tokenizer=CLIPTokenizer.from_pretrained(folder / "tokenizer"),
-        text_encoder=read_network(CLIPTextModel, folder / "text_encoder").to(device()),
-        schedule=Schedule(
-            signal=tuple(scheduler.alphas_cumprod.tolist()),
-            predicts_velocity=scheduler.config.prediction_type == "v_prediction",
-        ),
-    )
+    tokenizer = CLIPTokenizer.from_pretrained(folder / "tokenizer")
+    text_encoder = read_network(CLIPTextModel, folder / "text_encoder").to(device())
+    return Denoiser(unet, dtype, schedule, tokenizer, text_encoder)

@@ -7,6 +7,7 @@ import torch
 
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
 from uvcg.harness.models.device import device, gradient_dtype
+from uvcg.harness.models.pocket import is_pocket, pocket_checkpoint
 from uvcg.harness.models.resident import read_network, resident
 from uvcg.harness.util.errors import IncompatibleError, InputError
 
@@ -43,7 +44,9 @@ _STANDARD_BLOCKS = {
 
 
 def pipeline_checkpoint(model: str) -> Checkpoint:
-    """Stable Diffusion's files: the U-Net, autoencoder, text encoder, tokenizer and schedule."""
+    """Stable Diffusion's networks, tokenizer and schedule, or a pocket model's files."""
+    if is_pocket(model):
+        return pocket_checkpoint(model)
     layouts = (_SD_FILES + _HUB_TOKENIZER, _SD_FILES + _RESAVED_TOKENIZER)
     return Checkpoint(model, layouts, size=_SIZES.get(model))
 

@@ -9,6 +9,7 @@ from uvcg.harness.models.checkpoint import Checkpoint, public_name
 from uvcg.harness.models.denoiser import Denoiser, load_denoiser
 from uvcg.harness.models.device import gradient_dtype
 from uvcg.harness.models.pipeline import pipeline_checkpoint, require_denoiser
+from uvcg.harness.models.pocket import is_pocket
 from uvcg.harness.models.resident import resident
 from uvcg.harness.models.vae import Normalisation, is_modern, read_vae
 from uvcg.harness.util.errors import IncompatibleError
@@ -44,6 +45,10 @@ def require_surrogate(model: str) -> None:
     if is_modern(model):
         raise IncompatibleError(
             f"it differentiates a U-Net, and {public_name(model)} has none: use SD 1 or SD 2"
+        )
+    if is_pocket(model):
+        raise IncompatibleError(
+            f"{public_name(model)} judges the defences, so none may use it: use SD 1 or SD 2"
         )
     require_denoiser(model)
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
 from uvcg.harness.models.device import device
+from uvcg.harness.models.pocket import autoencoder_of
 from uvcg.harness.models.resident import read_network, resident
 from uvcg.harness.models.winograd import use_winograd
 from uvcg.harness.util.errors import InputError
@@ -53,7 +54,8 @@ class Strides:
 
 def vae_checkpoint(model: str) -> Checkpoint:
     """A pipeline's `vae` folder, or a repository that holds only an autoencoder."""
-    return Checkpoint(model, _LAYOUTS, size=_SIZES.get(model))
+    holder = autoencoder_of(model)
+    return Checkpoint(holder, _LAYOUTS, size=_SIZES.get(holder))
 
 
 def has_autoencoder(model: str) -> bool:
@@ -81,6 +83,8 @@ def read_vae(model: str) -> Any:
 @resident
 def load_vae(model: str) -> Any:
     """A model's autoencoder in float32, on the device in use. It is loaded once and shared."""
+    if (holder := autoencoder_of(model)) != model:
+        return load_vae(holder)
     vae = read_vae(model).to(device())
     if device().type == "cpu" and Strides.of(vae).temporal == 1:
         use_winograd(vae)

@@ -395,7 +395,7 @@ class _Grid:
         if not self._editors:
             yield _NO_EDIT
         for editor in self._editors:
-            for prompt in clip.prompts if editor.method.prompted else [None]:
+            for prompt in clip.prompts if editor.method.takes_prompt() else [None]:
                 changes = prompt.settings.get(editor.info.name) if prompt else None
                 if changes and (key := (editor, digest(changes))) not in self._tailored:
                     self._tailored[key] = ResolvedMethod.resolve(

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from uvcg.harness.registry import names
 from uvcg.harness.store.records import models_among
 from uvcg.harness.suite.locations import builtin_suites
-from uvcg.harness.suite.methods import MethodSpec, describe_parameters
+from uvcg.harness.suite.methods import MethodSpec, describe_parameters, swept
 from uvcg.harness.suite.schema import METHOD_LISTS, Budget, ClipSpec, Suite
 from uvcg.harness.util.errors import InputError, suggest
 from uvcg.harness.util.files import digest
@@ -156,13 +156,16 @@ def _check_whole(suite: Suite) -> None:
 
 
 def count_cells(suite: Suite) -> int:
-    """The size of a suite's grid, found without expanding any sweep."""
+    """The size of a suite's grid, found without listing its cells."""
     clips, edits, prompted = suite.chosen_clips, 0, 0
-    for editor in suite.editors:
-        if next(editor.expand()).create().prompted:
-            prompted += editor.count * sum(len(clip.prompts) for clip in clips)
-        else:
-            edits += editor.count * len(clips)
+    for listed in suite.editors:
+        # Whether an editor takes a prompt may depend on its model, so that one sweep is expanded.
+        for model in swept("model", listed.parameters.get("model")):
+            editor = listed.with_parameters({"model": model} if model else {})
+            if next(editor.expand()).create().takes_prompt():
+                prompted += editor.count * sum(len(clip.prompts) for clip in clips)
+            else:
+                edits += editor.count * len(clips)
     edits = edits + prompted if suite.editors else len(clips)
     protectors, countermeasures = _count(suite.protectors), _count(suite.countermeasures)
     edited = countermeasures * (protectors * edits + suite.second_seed * prompted)
@@ -185,7 +188,7 @@ def checked(suite: Suite) -> Suite:
     if not any(spec.create().scope == "latent" for spec in suite.metrics):
         suite = suite.model_copy(update={"transfer": []})
     aimed = [spec.label for spec in suite.protectors if spec.create().needs_target]
-    prompted = [spec for spec in suite.editors if spec.create().prompted]
+    prompted = [spec for spec in suite.editors if spec.create().takes_prompt()]
     for clip in suite.chosen_clips:
         if aimed and clip.target is None:
             raise InputError(f"{aimed[0]} needs a target video: set `target` on clip {clip.label}")

@@ -1,11 +1,11 @@
-"""The optimiser that trains the network of `uvcg-instant`."""
+"""The optimiser that trains the networks which ship with the package."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-_MATRIX_RATE, _OTHER_RATE = 0.02, 0.015
+_MATRIX_RATE = 0.02
 _DECAY = 0.03
 _AVERAGING = 0.03
 
@@ -17,14 +17,14 @@ class Optimiser:
     PyTorch's own takes no convolutions.
     """
 
-    def __init__(self, network: nn.Module) -> None:
-        self._network = network
+    def __init__(self, network: nn.Module, adam_rate: float) -> None:
+        self._network, self._adam_rate = network, adam_rate
         self.average = {name: each.clone() for name, each in network.state_dict().items()}
         """A running mean of the weights, which is less noisy than the latest ones."""
         self._matrices = {
             name: each
             for name, each in network.named_parameters()
-            if each.ndim == 4 and min(each.flatten(1).shape) > 8
+            if each.ndim > 1 and min(each.flatten(1).shape) > 8
         }
         self._momenta = {name: torch.zeros_like(each) for name, each in self._matrices.items()}
         rest = [each for name, each in network.named_parameters() if name not in self._matrices]
@@ -35,7 +35,7 @@ class Optimiser:
         self._network.zero_grad()
         torch.autograd.backward(loss)
         nn.utils.clip_grad_norm_(self._network.parameters(), 0.01, error_if_nonfinite=True)
-        self._adam.param_groups[0]["lr"] = rate * _OTHER_RATE
+        self._adam.param_groups[0]["lr"] = rate * self._adam_rate
         self._adam.step()
         with torch.no_grad():
             for name, matrix in self._matrices.items():

@@ -5,16 +5,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
+from uvcg.harness.report.formats import BLANK, Table, markdown_table, print_table
 from uvcg.harness.store.records import SECOND_SEED, MethodInfo, Record, distinguishing, spell
 from uvcg.harness.store.results import SavedRun, load_results
 from uvcg.harness.util.grouping import grouped
@@ -38,7 +37,6 @@ _ADVICE = {
     _CACHED: "Both runs hold the same cached result: make the new one with `uvcg run --fresh`.",
     _OTHER_HARDWARE: "This is the first run on this hardware: keep it as a baseline.",
 }
-_HEADINGS = ("Protector", "Measure", "Old", "New", "Outcome")
 
 
 class Tolerances(NamedTuple):
@@ -141,7 +139,6 @@ class Comparison:
         strict: bool,
     ) -> None:
         self.baseline = baseline.name if baseline else None
-        self.title = f"Against {self.baseline or 'no baseline'}"
         lost = _SKIPPED if subset else "MISSING"
         pairs, removed, added = _join(baseline.records if baseline else [], new)
         cells = [*pairs, *((old, None) for old in removed), *((None, record) for record in added)]
@@ -194,35 +191,30 @@ class Comparison:
             gaps.append(f"{_topics(rows)} of {whose} in {suites} ({reason})")
         return plain(" ".join([*sentences, f"Not compared: {'; '.join(gaps) or 'nothing'}."]))
 
-    def _rows(self, escape: Callable[[str], str], bold: str = "") -> Iterator[list[str]]:
-        def noted(text: str, note: str, mark: str = "") -> str:
-            return mark + escape(text) + mark + (f" ({escape(note)})" if note else "")
+    def _table(self) -> Table:
+        def noted(text: str, note: str) -> str:
+            return f"{text} ({note})" if note else text
 
+        rows = []
         for subject in self.subjects:
             name = noted(f"{subject.suite}: {subject.protector}", subject.parameters)
             for finding in subject.findings:
                 measure = ": ".join(filter(None, [finding.topic, finding.score]))
                 figures = (_show(finding.topic, value) for value in (finding.old, finding.new))
-                mark = bold if finding.outcome in _BROKEN else ""
-                outcome = noted(finding.outcome, finding.remark, mark)
-                yield [name, noted(measure, finding.where), *figures, outcome]
+                outcome = noted(finding.outcome, finding.remark)
+                rows.append([name, noted(measure, finding.where), *figures, outcome])
                 name = ""
+        headings = "Protector", "Measure", "Old", "New", "Outcome"
+        return Table(f"Against {self.baseline or 'no baseline'}", headings, rows)
 
     def print(self, console: Console) -> None:
         """Print a row for each finding, and then the summary."""
-        table = Table(*_HEADINGS, title=Text(plain(self.title)), box=None, pad_edge=False)
-        for column in table.columns:
-            column.overflow = "fold"
-        for row in self._rows(plain):
-            table.add_row(*map(Text, row), style="bold red" if row[-1].startswith(_BROKEN) else "")
-        console.print(table)
+        print_table(self._table(), console)
         console.out(f"\n{self.summary}", highlight=False)
 
     def markdown(self) -> str:
         """Give the table and the summary as Markdown."""
-        rows = [_HEADINGS, (":--", ":--", "--:", "--:", ":--"), *self._rows(escape_markdown, "**")]
-        table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-        return f"### {escape_markdown(self.title)}\n\n{table}\n\n{escape_markdown(self.summary)}"
+        return f"{markdown_table(self._table())}\n\n{escape_markdown(self.summary)}"
 
 
 def _place(record: Record) -> str:
@@ -430,7 +422,7 @@ def _name_workloads(subjects: Iterable[Subject]) -> str:
 
 def _show(topic: str, value: float | None) -> str:
     if value is None:
-        return ""
+        return BLANK
     if "time" in topic:
         return f"{value:,.2f} s"
     if "memory" in topic:

@@ -289,7 +289,7 @@ def test_each_format_shows_the_figures_and_keeps_text_as_text(workspace, compare
     slow = make_record(name, scores={"psnr": math.inf}, cost=make_cost(15))
     new = write_saved_run(tmp_path / "slow.json", [slow])
     assert workspace.uvcg("compare", old, new, "--markdown") == 1
-    assert "| time | 10.00 s | 15.00 s | **WORSE**" in workspace.stdout
+    assert "| time | 10.00 s | 15.00 s | WORSE" in workspace.stdout
     assert r"\[red\]a\|b\<i\>" in workspace.stdout
     assert workspace.uvcg("compare", old, new) == 1
     assert all(text in workspace.stdout for text in (name, "15.00 s", "WORSE"))

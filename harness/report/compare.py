@@ -402,10 +402,10 @@ def _budget(records: list[Record]) -> Iterator[Finding]:
 
 
 def _setting(record: Record) -> str:
-    """Name what a protection was put through, such as "h264(crf=23), sdedit, sd-1.5, ε 15"."""
-    countermeasure = record.countermeasure.role != "lossless" and record.countermeasure.label
-    parts = countermeasure, record.editor and record.editor.label, record.victim
-    return ", ".join([*filter(None, parts), f"ε {record.epsilon}"])
+    """Name what a protection was put through, such as "h264, sdedit, sd-1.5, ε 15"."""
+    methods = record.countermeasure, record.editor
+    labels = [method.label for method in methods if method and method.role != "lossless"]
+    return ", ".join(filter(None, [*labels, record.victim, f"ε {record.epsilon}"]))
 
 
 def _workload(record: Record) -> str:

@@ -5,6 +5,7 @@ import json
 import sys
 import tomllib
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from uvcg.harness import registry
@@ -65,7 +66,7 @@ def _import_listing() -> tuple[dict[str, Any], bool]:
         name: tomllib.loads(path.read_text("utf-8"))["description"].strip().partition(". ")[0]
         for name, path in suites.items()
     }
-    files = [
+    files: list[str | Path] = [
         *(m.__file__ for n, m in sys.modules.items() if n.startswith("uvcg.") and m.__file__),
         *(path for method in methods for path in plugin_sources(method)),
         *(path for suite in suites.values() for path in (suite, suite.parent)),

@@ -68,7 +68,7 @@ import sys
 from uvcg.harness.cli.main import app
 for arguments in (["--help"], ["run", "--help"]):
     app(arguments, standalone_mode=False)
-sys.exit(", ".join({"torch", "numpy", "pydantic", "psutil", "av"} & set(sys.modules)) or 0)
+sys.exit(", ".join({"torch", "numpy", "matplotlib", "psutil", "av"} & set(sys.modules)) or 0)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")

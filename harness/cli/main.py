@@ -42,7 +42,13 @@ def _add(command: Callable[..., None], name: str | None = None) -> None:
     @wraps(command)
     def guarded(**arguments: Any) -> None:
         with refusing_exit():
-            command(**arguments)
+            try:
+                command(**arguments)
+            except SystemExit as request:
+                # rich exits when a pipe's reader has gone, as `head` does.
+                if isinstance(request.__context__, BrokenPipeError):
+                    raise typer.Exit(1) from None
+                raise
 
     app.command(name)(guarded)
 
@@ -67,7 +73,9 @@ _add(suite_commands.cache)
 def main() -> None:
     """Run the command, which exits with 1 if its work failed and with 2 on bad input."""
     # Tables hold ε and ×, which a cluster's ASCII or Latin-1 locale cannot encode.
-    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors=sys.stdout.errors)
+    # Line buffering shows a closed pipe to the command, rather than to Python as it shuts down.
+    stdout = cast(TextIOWrapper, sys.stdout)
+    stdout.reconfigure(encoding="utf-8", errors=stdout.errors, line_buffering=True)
     try:
         app()
     except InputError as error:

@@ -7,6 +7,7 @@ import json
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any, Self
@@ -61,18 +62,16 @@ CLOCK = ProtectionClock()
 def requested_benches(config: pytest.Config) -> list["Bench"]:
     """Plan the suites that the command line asks for."""
     names, added, assignments = map(config.getoption, ("suite", "protector", "set"))
-    left_out = config.stash[REPORT].left_out
     if not names and (added or assignments):
         names = ["quick"]
-        left_out["budget"] = "--set and --protector would change its workload (add --suite budget)"
+        note = "The suite budget was left out: --set and --protector would change its workload.\n"
+        config.stash[REPORT].sections.append(("add --suite budget to run it", note))
     try:
         require_usable_gpu()
         settings = parse_settings(assignments)
         suites = [load_suite(name, added, settings) for name in names or ["quick", "budget"]]
-        left_out.update({suite.name: "none of its cases ran" for suite in suites})
         return [Bench(suite, config) for suite in suites]
     except InputError as error:
-        left_out.clear()
         raise pytest.Collector.CollectError(f"error: {error}") from None
 
 
@@ -108,11 +107,9 @@ class Bench:
     @contextmanager
     def running(self) -> Iterator[Self]:
         """Hold the suite's result folder while its cases run."""
-        self._config.stash[REPORT].left_out.pop(self._suite.name, None)
         with self._uncaptured():
             self._console.print(f"\nRunning {self._suite.name} on {describe_device()}.")
         with opened(self._suite, self._all_cells, self._out, self._console, True) as self._folder:
-            self._bar = ProgressBar(self._console, sum(map(_work, self.cases().values())))
             yield self
             found = self._score()  # In case the session stopped before the suite's last case.
         _fail_on(found)
@@ -122,13 +119,10 @@ class Bench:
         self._unscored.append(job)
         if job.protector.skip_reason:
             pytest.skip(job.protector.skip_reason)
-        before, rounds = self._bar.done, self._config.getoption("rounds")
-
-        def on_progress(share: float) -> None:
-            self._bar.update(before + share * _work(job), str(job))
-
+        rounds = self._config.getoption("rounds")
         try:
-            with self._working():
+            with self._working(), ProgressBar(self._console, 1) as bar:
+                on_progress = partial(bar.update, description=str(job))
                 costs = time_afresh(self._cells[job], self._folder, on_progress, rounds)
         except IncompatibleError as error:
             pytest.skip(str(error))
@@ -199,10 +193,6 @@ class Bench:
 def _fail_on(found: list[str]) -> None:
     if found:
         pytest.fail("\n".join(found), pytrace=False)
-
-
-def _work(job: Protection) -> int:
-    return job.protector.method.planned_evaluations(job.footage.info.frames)
 
 
 _ALL_SAVED_RUNS = "*/[0-9][0-9][0-9][0-9]_"

@@ -24,8 +24,6 @@ class SessionReport:
     """As JSON, those that no saved case holds: of failed and skipped cases, and the second seed."""
     sections: list[tuple[str, str]] = field(default_factory=list)
     """Titles and texts, to be printed when the session ends."""
-    left_out: dict[str, str] = field(default_factory=dict)
-    """Why a suite did not run, by its name."""
 
 
 REPORT = pytest.StashKey[SessionReport]()
@@ -90,11 +88,7 @@ def pytest_benchmark_update_json(config: pytest.Config, output_json: dict[str, A
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    """Print the leaderboards, the gates and the suites that did not run."""
-    config = terminalreporter.config
-    for title, text in config.stash[REPORT].sections:
+    """Print the leaderboards and the gates."""
+    for title, text in terminalreporter.config.stash[REPORT].sections:
         terminalreporter.section(title)
         terminalreporter.write(text)
-    if not config.getoption("collectonly"):
-        for suite, reason in config.stash[REPORT].left_out.items():
-            terminalreporter.line(f"The suite {suite} was left out: {reason}.", yellow=True)

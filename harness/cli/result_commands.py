@@ -1,8 +1,6 @@
 """The commands on results: report, study, compare, submit, verify and reproduce."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +9,15 @@ import typer
 from uvcg.harness.cli import TOLERANCES, Against, AsJson, print_json
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.wording import counted, plain
+
+if TYPE_CHECKING:
+    from uvcg.harness.verify import Verification
+
+Tolerance = Annotated[
+    float, typer.Option(help="The difference allowed: a share of the score, or of 1 below 1.")
+]
+_DEFAULT_TOLERANCE = 0.01  # Room for another device's rounding.
+_MOST_PROBLEMS_SHOWN = 20
 
 study = typer.Typer(help="Run the paper's user study on a run's edits.", no_args_is_help=True)
 
@@ -36,8 +43,7 @@ def report(
 
     results = load_results(paths)
     out = out or (paths[0] if paths[0].is_dir() else paths[0].with_suffix(""))
-    with _writing_to(out):
-        write_reports(results, out, against)
+    write_reports(results, out, against)
     print_leaderboard(results, Console(), against)
     typer.echo(f"Wrote {out / 'index.html'}", err=True)
 
@@ -55,9 +61,7 @@ def make(
     from uvcg.harness.report.study import KEY, PAGE, make_study
     from uvcg.harness.store.results import load_results
 
-    results = load_results(paths)
-    with _writing_to(out):
-        key = make_study(results, out, clips, seed)
+    key = make_study(load_results(paths), out, clips, seed)
     for gap in key.left_out:
         typer.echo(plain(f"Left out: {gap}."))
     typer.echo(f"Send raters {out / PAGE}, which has {len(key.items)} results to rate.")
@@ -84,13 +88,9 @@ def tally(
             print_table(table, Console())
 
 
-@contextmanager
-def _writing_to(out: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = f"{error.filename or out}: {error.strerror}"
-        raise InputError(f"cannot write to {out} ({cause}); choose another --out") from error
+def _check_tolerances(*tolerances: float) -> None:
+    if not all(0 <= tolerance < math.inf for tolerance in tolerances):
+        raise InputError("a tolerance is negative or not finite; give 0 or more, such as 0.01")
 
 
 def compare(
@@ -126,8 +126,7 @@ def compare(
 ) -> None:
     """Exit with 1 if a run is slower, larger or weaker than a baseline, or breaks its budget."""
     limits = time_tolerance, time_floor, memory_tolerance, evaluations_tolerance, strength_tolerance
-    if not all(math.isfinite(limit) and limit >= 0 for limit in limits):
-        raise InputError("a tolerance is negative or not finite; give 0 or more, such as 0.1")
+    _check_tolerances(*limits)
     if as_json and markdown:
         raise InputError("--json and --markdown exclude each other; choose one")
 
@@ -149,28 +148,6 @@ def compare(
         comparison.print(Console())
     if not comparison.passed:
         raise typer.Exit(1)
-
-
-if TYPE_CHECKING:
-    from uvcg.harness.verify import Verification
-
-_MOST_PROBLEMS_SHOWN = 20
-
-
-def _checked(tolerance: float) -> float:
-    if not (math.isfinite(tolerance) and tolerance >= 0):
-        raise InputError(f"--tolerance {tolerance} is out of range: give 0 or more, such as 0.01")
-    return tolerance
-
-
-Tolerance = Annotated[
-    float,
-    typer.Option(
-        callback=_checked, help="The difference allowed: a share of the score, or of 1 below 1."
-    ),
-]
-# Room for another device's rounding.
-_DEFAULT_TOLERANCE = 0.01
 
 
 def submit(
@@ -206,6 +183,7 @@ def verify(
     from uvcg.harness import verify as checks
     from uvcg.harness.api import progress_console
 
+    _check_tolerances(tolerance)
     _conclude(checks.verify(entry, suite, tolerance, progress_console()))
 
 
@@ -224,6 +202,7 @@ def reproduce(
     from uvcg.harness import verify as checks
     from uvcg.harness.api import progress_console
 
+    _check_tolerances(tolerance)
     _conclude(checks.reproduce(record, folder, allow or (), tolerance, progress_console()))
 
 

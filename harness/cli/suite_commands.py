@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import redirect_stdout
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -137,9 +136,6 @@ def davis(
     ] = False,
 ) -> None:
     """Download the DAVIS 2017 videos and masks (833 MB) that the paper's suites use."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
     from uvcg.harness.suite import davis as dataset
 
     present = dataset.installed_sequences()
@@ -147,18 +143,13 @@ def davis(
         typer.echo(f"{len(present)} sequences are in {dataset.sequences_folder()} already")
         return
 
-    console = Console(stderr=True)
     if source:
-        columns = *Progress.get_default_columns(), MofNCompleteColumn()
-        with Progress(
-            *columns, console=console, transient=True, disable=not console.is_terminal
-        ) as progress:
-            advance = partial(progress.advance, progress.add_task("Copying pictures", total=None))
-            outcome = dataset.install_copy(source.expanduser(), advance, force)
+        typer.echo(f"Copying from {source}", err=True)
+        outcome = dataset.install_copy(source.expanduser(), lambda _: None, force)
     else:
         size = describe_bytes(dataset.ARCHIVE.size_bytes)
-        console.print(f"Downloading {dataset.ARCHIVE.url} ({size})", soft_wrap=True)
-        outcome = dataset.download(force, show_progress=console.is_terminal)
+        typer.echo(f"Downloading {dataset.ARCHIVE.url} ({size})", err=True)
+        outcome = dataset.download(force, show_progress=sys.stderr.isatty())
 
     typer.echo(f"Added {counted(len(outcome.added), 'sequence')} to {dataset.sequences_folder()}")
     if outcome.kept:

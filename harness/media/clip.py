@@ -1,16 +1,20 @@
 """Reading clips: video files, folders of numbered images and single images."""
 
+import math
 from pathlib import Path
 
 import numpy as np
 
 from uvcg.harness.media.images import is_still, numbered_images, open_images
-from uvcg.harness.media.source import Clip, check_bytes
+from uvcg.harness.media.source import Clip
 from uvcg.harness.media.video import open_video
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import Pixels
 
 __all__ = ["Clip", "open_clip", "read_clip"]
+
+MAX_BYTES = 8 * 2**30
+"""The limit on a whole clip held in memory. Streaming has none."""
 
 
 def open_clip(path: str | Path) -> Clip:
@@ -34,8 +38,12 @@ def open_clip(path: str | Path) -> Clip:
 def read_clip(path: str | Path, frames: int | None = None, size: int | None = None) -> Pixels:
     """Up to `frames` frames as (T, H, W, 3), centre-cropped and resized to `size` square."""
     clip = open_clip(path)
-    count, height, width, channels = shape = clip.shape(frames, size)
-    check_bytes(clip.path, count * height * width * channels)
+    shape = clip.shape(frames, size)
+    if (needed := math.prod(shape)) > MAX_BYTES:
+        raise InputError(
+            f"{clip.path} would take {needed / 2**30:.1f} GiB in memory, over the limit of "
+            f"{MAX_BYTES // 2**30} GiB: ask for fewer frames or a smaller size"
+        )
     pixels = np.empty(shape, np.uint8)
     for slot, frame in zip(pixels, clip.frames(frames, size), strict=True):
         slot[:] = frame

@@ -28,10 +28,8 @@ _MIN_SIDE = {"h264": 2, "h265": 64}
 
 def transcode(pixels: Pixels, codec: Codec, crf: int, preset: Preset = "medium") -> Pixels:
     """(T, H, W, 3) pixels after encoding as 8-bit 4:2:0 at 24 frames a second, and decoding."""
-    result = np.empty(pixels.shape, np.uint8)
-    for slot, frame in zip(result, transcode_frames(pixels, codec, crf, preset), strict=True):
-        slot[:] = frame
-    return result
+    frame_type = np.dtype((np.uint8, pixels.shape[1:]))
+    return np.fromiter(transcode_frames(pixels, codec, crf, preset), frame_type, len(pixels))
 
 
 def transcode_frames(

@@ -16,12 +16,14 @@ from uvcg.harness.media.source import Clip, SoundClock, Timing
 from uvcg.harness.media.video import open_container
 from uvcg.harness.util.frames import Pixels
 
+H264_CRF = 18
+
 
 class Movie:
     """A video file being written: FFV1 in Matroska, or H.264 in MP4 or MOV. `files` closes it."""
 
     def __init__(
-        self, path: Path, kind: str, first: Pixels, like: Clip | None, crf: int, files: ExitStack
+        self, path: Path, kind: str, first: Pixels, like: Clip | None, files: ExitStack
     ) -> None:
         self._like, self._lossless = like, kind == "mkv"
         self._height, self._width = first.shape[:2]
@@ -40,7 +42,7 @@ class Movie:
         muxer = "matroska" if self._lossless else kind
         self._file = av.open(str(path), "w", muxer, container_options=options)
         files.callback(self._abandon)
-        self._track = self._add_ffv1() if self._lossless else self._add_h264(crf)
+        self._track = self._add_ffv1() if self._lossless else self._add_h264()
         self._sound, self._delay = None, Fraction(0)
         if like and like.has_sound:
             source = files.enter_context(open_container(like.path))
@@ -86,8 +88,8 @@ class Movie:
         track.width, track.height, track.pix_fmt = self._width, self._height, "bgr0"
         return track
 
-    def _add_h264(self, crf: int) -> av.VideoStream:
-        track = self._file.add_stream("libx264", self._timing.rate, {"crf": str(crf)})
+    def _add_h264(self) -> av.VideoStream:
+        track = self._file.add_stream("libx264", self._timing.rate, {"crf": str(H264_CRF)})
         track.width, track.height = self._width + self._width % 2, self._height + self._height % 2
         track.codec_context.sample_aspect_ratio = Fraction(1)
         track.codec_context.thread_type = "FRAME"

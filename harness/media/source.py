@@ -18,8 +18,6 @@ from uvcg.harness.util.frames import Pixels
 MAX_SIDE = 16_384
 MAX_PIXELS = 80_000_000
 MAX_FRAMES = 1_000_000
-MAX_BYTES = 8 * 2**30
-"""The limit on a whole clip held in memory. Streaming has none."""
 
 
 def check_size(path: Path, width: int, height: int) -> None:
@@ -35,15 +33,6 @@ def check_count(path: Path, count: int) -> None:
     """Refuse a clip that is too long."""
     if count > MAX_FRAMES:
         raise InputError(f"{path} is over the limit of {MAX_FRAMES:,} frames: cut it into parts")
-
-
-def check_bytes(path: Path, needed: int) -> None:
-    """Refuse to hold too large a clip in memory."""
-    if needed > MAX_BYTES:
-        raise InputError(
-            f"{path} would take {needed / 2**30:.1f} GiB in memory, over the limit of "
-            f"{MAX_BYTES // 2**30} GiB: ask for fewer frames or a smaller size"
-        )
 
 
 DEFAULT_RATE = 24
@@ -153,8 +142,6 @@ class Clip(ABC):
     is_hdr: bool = False
     """The source is PQ or HLG. Its frames are tone-mapped as they are read."""
     has_sound: bool = False
-    was_decoded: bool = False
-    """Counting its frames took decoding them all, so none is damaged."""
     assumed_matrix: int | None = None
     """The colour matrix that a video is read with, if it declares none."""
     left_out: tuple[str, ...] = ()

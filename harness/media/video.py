@@ -2,7 +2,7 @@
 
 import struct
 from bisect import bisect
-from collections.abc import Callable, Container, Generator, Iterator
+from collections.abc import Container, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -40,7 +40,7 @@ _VIDEO_FORMATS = "asf,avi,dv,flv,gif,h264,hevc,ivf,matroska,mov,mpeg,mpegts,mxf,
 _OPTIONS = {"format_whitelist": f"{_VIDEO_FORMATS},aac,flac,mp3,wav", "protocol_whitelist": "file"}
 
 
-def damaged(path: Path, evidence: str) -> InputError:
+def _damaged(path: Path, evidence: str) -> InputError:
     """The error for a file that cannot be read whole."""
     return InputError(f"{path} is cut short or damaged ({evidence}): copy or export it again")
 
@@ -60,21 +60,12 @@ def open_container(path: Path, options: dict[str, str] | None = None) -> InputCo
         ) from error
 
 
-@contextmanager
-def reporting_damage(path: Path) -> Iterator[None]:
-    """Turn FFmpeg's errors into one that names the file."""
-    try:
-        yield
-    except av.FFmpegError as error:
-        raise damaged(path, str(error.strerror)) from error
-
-
 _MATROSKA_HEADER, _MATROSKA_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 _GIF_TRAILER = b"\x00;"
 _OGG_HEADER_BYTES = 27
 
 
-def check_whole(path: Path, container: InputContainer, track: VideoStream) -> None:
+def _check_whole(path: Path, container: InputContainer, track: VideoStream) -> None:
     """Refuse a file with fewer bytes than it declares, which FFmpeg would silently read short.
 
     The declared duration would not show this: FFmpeg shortens that of a cut AVI, Ogg, GIF or Y4M.
@@ -89,13 +80,17 @@ def check_whole(path: Path, container: InputContainer, track: VideoStream) -> No
         elif kind == "gif":
             file.seek(max(0, path.stat().st_size - 16))
             if _GIF_TRAILER not in file.read():
-                raise damaged(path, "its end marker is missing")
-        elif kind in _DECLARED_SIZE:
-            declared = _DECLARED_SIZE[kind](file)
-        if kind == "matroska" and file.read(4) == _MATROSKA_HEADER:
-            raise InputError(f"{path} is several files end to end: join them in a video editor")
+                raise _damaged(path, "its end marker is missing")
+        elif kind == "avi":
+            declared = _riff_size(file)
+        elif kind == "ogg":
+            declared = _ogg_size(file)
+        elif kind == "matroska":
+            declared = _matroska_size(file)
+            if file.read(4) == _MATROSKA_HEADER:
+                raise InputError(f"{path} is several files end to end: join them in a video editor")
     if (size := path.stat().st_size) < declared:
-        raise damaged(path, f"it has {size:,} of at least {declared:,} bytes")
+        raise _damaged(path, f"it has {size:,} of at least {declared:,} bytes")
 
 
 def _read_ebml_number(file: BinaryIO) -> bytes:
@@ -139,13 +134,6 @@ def _y4m_size(file: BinaryIO, track: VideoStream) -> int:
     return size + (start - size) % stride
 
 
-_DECLARED_SIZE: dict[str, Callable[[BinaryIO], int]] = {
-    "avi": _riff_size,
-    "matroska": _matroska_size,
-    "ogg": _ogg_size,
-}
-
-
 _APERTURE = struct.Struct(">IIIIiIiI")
 """Four fractions: the width, the height, and the centre's offset across and down."""
 _HEADER = struct.Struct(">I4s")
@@ -162,7 +150,7 @@ class Rectangle(NamedTuple):
     height: int
 
 
-def read_aperture(path: Path, track: int, width: int, height: int) -> Rectangle:
+def _read_aperture(path: Path, track: int, width: int, height: int) -> Rectangle:
     """The part of an MP4 or MOV track's `width` by `height` frames that players show.
 
     It is stored as the clean aperture (`clap`), a box that PyAV does not expose.
@@ -267,12 +255,12 @@ class VideoClip(Clip):
         with _opened(self.path) as (container, track):
             for decoded, frame in enumerate(_frames(self.path, container, track), 1):
                 if decoded > self.count:
-                    raise damaged(self.path, f"it holds more than its {self.count} frames")
+                    raise _damaged(self.path, f"it holds more than its {self.count} frames")
                 if decoded - 1 in wanted:
                     view = self._view_of(frame, track)
                     yield view.show(converter.to_rgb(frame), self.view.size)
         if decoded < self.count:
-            raise damaged(self.path, f"only {decoded} of its {self.count} frames decode")
+            raise _damaged(self.path, f"only {decoded} of its {self.count} frames decode")
 
     def _view_of(self, frame: VideoFrame, track: VideoStream) -> View:
         if (stored := (frame.width, frame.height)) == self.view.stored:
@@ -285,18 +273,17 @@ class VideoClip(Clip):
 def open_video(path: Path) -> VideoClip:
     """Check a video, and count and time its frames."""
     with _opened(path) as (container, track):
-        check_whole(path, container, track)
+        _check_whole(path, container, track)
         first = next(_frames(path, container, track), None)
         if first is None:
-            raise damaged(path, "no frame decodes")
+            raise _damaged(path, "no frame decodes")
         aperture = Rectangle(0, 0, first.width, first.height)
         if container.format.name.startswith("mov"):
-            aperture = read_aperture(path, track.index, first.width, first.height)
+            aperture = _read_aperture(path, track.index, first.width, first.height)
         view = View.of(first, aperture, track.sample_aspect_ratio or Fraction(1))
         check_size(path, *view.size)
         # Packets come in decoding order, which is no sign of a break.
-        listed = sorted(_spans_from_packets(path) or ())
-        spans = listed or _spans_from_frames(path)
+        spans = sorted(_spans_from_packets(path) or ()) or _spans_from_frames(path)
         sounds = container.streams.audio
         extras = {
             "subtitles": bool(container.streams.subtitles),
@@ -310,7 +297,6 @@ def open_video(path: Path) -> VideoClip:
             count=len(spans),
             is_hdr=is_hdr(first),
             has_sound=bool(sounds),
-            was_decoded=not listed,
             assumed_matrix=assumed_matrix(*view.stored) if is_untagged(first) else None,
             left_out=tuple(words for words, present in extras.items() if present),
             timing=_timing(path, spans, track, _is_stream(container)),
@@ -320,7 +306,7 @@ def open_video(path: Path) -> VideoClip:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
-    with open_container(path, _DECODER_LIMIT) as container, reporting_damage(path):
+    with open_container(path, _DECODER_LIMIT) as container:
         if not (tracks := _moving_tracks(container)):
             raise InputError(f"{path} has no video track: name a video or an image")
         track = max(tracks, key=lambda track: Disposition.default in track.disposition)
@@ -329,7 +315,10 @@ def _opened(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
         check_size(path, decoder.width, decoder.height)
         check_count(path, track.frames)
         decoder.options = dict(_DECODER_LIMIT)
-        yield container, track
+        try:
+            yield container, track
+        except av.FFmpegError as error:
+            raise _damaged(path, str(error.strerror)) from error
 
 
 def _moving_tracks(container: InputContainer) -> list[VideoStream]:
@@ -373,10 +362,10 @@ def _frames(path: Path, container: InputContainer, track: VideoStream) -> Iterat
     for packet in container.demux(track):
         # Where two streams are joined, a packet is flagged for its counter alone.
         if packet.is_corrupt and not _is_stream(container):
-            raise damaged(path, "a frame is incomplete")
+            raise _damaged(path, "a frame is incomplete")
         for frame in packet.decode():
             if frame.is_corrupt:
-                raise damaged(path, "a frame does not decode")
+                raise _damaged(path, "a frame does not decode")
             yield frame
 
 

@@ -4,11 +4,10 @@ import os
 import re
 import secrets
 import shutil
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Literal
 
 import av
@@ -19,6 +18,10 @@ from uvcg.harness.media.movie import Movie
 from uvcg.harness.media.source import Clip
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import Pixels
+
+__all__ = ["Writer", "check_output", "is_lossless", "open_writer", "write_clip"]
+
+JPEG_QUALITY, JPEG_SUBSAMPLING = 95, "4:4:4"
 
 Kind = Literal["folder", "png", "jpg", "mkv", "mp4", "mov"]
 _KINDS: dict[str, Kind] = {
@@ -37,7 +40,7 @@ _FILE_MANAGERS_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
 def output_kind(output: str | Path) -> Kind:
     """The format that an output's name asks for. Pass it as typed: a `Path` drops a final slash."""
     path = Path(output).expanduser()
-    if str(output).endswith(("/", os.sep)) or not path.suffix or os.path.isdir(path):  # noqa: PTH112
+    if str(output).endswith("/") or not path.suffix or os.path.isdir(path):  # noqa: PTH112
         return "folder"
     if kind := _KINDS.get(path.suffix.lower()):
         return kind
@@ -57,45 +60,16 @@ def check_output(output: str | Path, source: Path | None, overwrite: bool, frame
     kind, path = output_kind(output), _real(output)
     if kind in STILL_KINDS and frames > 1:
         raise InputError(f"{output} holds one frame, not {frames}: write to .mkv or a folder/")
-    try:
+    with _reporting_failure(output):
         if source is not None:
             _check_apart(output, path, source)
         if path.exists():
             _check_replaceable(output, path, kind, overwrite)
-        with tempfile.TemporaryFile(dir=next(above for above in path.parents if above.exists())):
-            pass
-    except OSError as error:
-        raise unwritable(output, error) from error
-
-
-def unwritable(output: str | Path, error: OSError) -> InputError:
-    """The error for an output that the system refused."""
-    return InputError(f"{output} cannot be written ({error.strerror}): choose another place")
-
-
-@contextmanager
-def staged(output: str | Path, source: Path | None, overwrite: bool) -> Iterator[Path]:
-    """A hidden path beside the output, which takes its place if the block ends well."""
-    path = _real(output)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = _hidden_beside(path, "partial")
-    try:
-        yield partial
-        for file in partial.iterdir() if partial.is_dir() else [partial]:
-            with file.open("r+b") as written:
-                os.fsync(written.fileno())
-        # Hours may have passed since the first check.
-        check_output(output, source, overwrite)
-        if path.is_dir():
-            _replace_folder(path, partial)
-        else:
-            partial.replace(path)
-    finally:
-        remove_partial(partial)
+        TemporaryFile(dir=next(above for above in path.parents if above.exists())).close()
 
 
 def remove_partial(partial: Path) -> None:
-    """Delete the hidden file or folder that `staged` gave, if it is still there."""
+    """Delete the hidden file or folder of a `Writer`, if it is still there."""
     if partial.suffix == ".partial":
         if partial.is_dir():
             shutil.rmtree(partial)
@@ -165,20 +139,14 @@ def _replace_folder(path: Path, partial: Path) -> None:
     old.rmdir()
 
 
-__all__ = ["Writer", "check_output", "is_lossless", "open_writer", "write_clip"]
-
-DEFAULT_CRF = 18
-JPEG_QUALITY, JPEG_SUBSAMPLING = 95, "4:4:4"
-
-
 class Writer:
     """An output that takes (H, W, 3) frames one at a time. The first frame sets the size."""
 
     def __init__(
-        self, output: str | Path, partial: Path, like: Clip | None, crf: int, files: ExitStack
+        self, output: str | Path, partial: Path, like: Clip | None, files: ExitStack
     ) -> None:
         self._output, self._kind, self.partial = output, output_kind(output), partial
-        self._like, self._crf, self._files = like, crf, files
+        self._like, self._files = like, files
         self._movie: Movie | None = None
         self._size: tuple[int, ...] = ()
         self.count = 0
@@ -208,21 +176,21 @@ class Writer:
             self.partial.mkdir(exist_ok=True)
             Image.fromarray(frame).save(self.partial / f"{self.count:05}.png", compress_level=1)
         else:
-            self._movie = self._movie or Movie(
-                self.partial, self._kind, frame, self._like, self._crf, self._files
-            )
+            if self._movie is None:
+                self._movie = Movie(self.partial, self._kind, frame, self._like, self._files)
             self._movie.write(frame)
 
     def _finish(self) -> None:
         if not self.count:
             raise ValueError(f"no frame was written to {self._output}")
         if self._movie:
-            self._movie.finish()
+            with _reporting_failure(self._output):
+                self._movie.finish()
 
 
 @contextmanager
 def open_writer(
-    output: str | Path, like: Clip | None = None, overwrite: bool = False, crf: int = DEFAULT_CRF
+    output: str | Path, like: Clip | None = None, overwrite: bool = False
 ) -> Iterator[Writer]:
     """Stream frames to `output`, which appears only if the block ends without an error.
 
@@ -230,39 +198,35 @@ def open_writer(
         output: `.mkv`, `.png` or a folder, which are exact; or `.mp4`, `.mov` or `.jpg`.
         like: The clip whose timing and sound a video takes. It is never overwritten.
         overwrite: Whether an existing output may be replaced.
-        crf: The quality of H.264, from 1 (best) to 51.
     """
-    # At 0, x264 switches to a profile that few players decode.
-    if not 1 <= crf <= 51:
-        raise InputError(f"crf = {crf} is out of range: use 1 to 51")
-    source = like.path if like else None
+    source, path = like.path if like else None, _real(output)
     check_output(output, source, overwrite)
+    with _reporting_failure(output):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    partial = _hidden_beside(path, "partial")
     with ExitStack() as files:
+        files.callback(remove_partial, partial)
+        yield (writer := Writer(output, partial, like, files))
+        writer._finish()
         with _reporting_failure(output):
-            partial = files.enter_context(staged(output, source, overwrite))
-        writer = Writer(output, partial, like, crf, files)
-        yield writer
-        with _reporting_failure(output):
-            writer._finish()
-            files.close()
+            for file in partial.iterdir() if partial.is_dir() else [partial]:
+                with file.open("r+b") as written:
+                    os.fsync(written.fileno())
+            # Hours may have passed since the first check.
+            check_output(output, source, overwrite)
+            if path.is_dir():
+                _replace_folder(path, partial)
+            else:
+                partial.replace(path)
 
 
-@contextmanager
-def trial_writer(output: str | Path, like: Clip) -> Iterator[Writer]:
-    """A writer that fails as the one for `output` would, and keeps nothing."""
+def write_trial(output: str | Path, frames: Iterable[Pixels], like: Clip) -> None:
+    """Encode frames as `output` would hold them, fail as its writer would, and keep nothing."""
     with TemporaryDirectory() as folder, ExitStack() as files:
-        writer = Writer(output, Path(folder, "trial"), like, DEFAULT_CRF, files)
-        yield writer
-        with _reporting_failure(output):
-            writer._finish()
-
-
-def check_timing_and_sound(output: str | Path, like: Clip, frames: int) -> None:
-    """Raise `InputError` if `output` cannot hold `like`'s timing or sound. It tries tiny frames."""
-    if output_kind(output) in MOVIE_KINDS:
-        with trial_writer(output, like) as writer:
-            for _ in range(frames):
-                writer.write(np.zeros((16, 16, 3), np.uint8))
+        writer = Writer(output, Path(folder, "trial"), like, files)
+        for frame in frames:
+            writer.write(frame)
+        writer._finish()
 
 
 def write_clip(
@@ -279,6 +243,8 @@ def _reporting_failure(output: str | Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise unwritable(output, error) from error
+        raise InputError(
+            f"{output} cannot be written ({error.strerror}): choose another place"
+        ) from error
     except av.FFmpegError as error:
         raise InputError(f"{output} cannot be encoded ({error}): write to a folder/") from error

@@ -9,7 +9,7 @@ from torch import Tensor
 from uvcg.harness.models import wan
 from uvcg.harness.models.device import device
 from uvcg.harness.models.resident import resident
-from uvcg.harness.models.vae import Normalisation, Strides, encoder_fingerprint, load_vae
+from uvcg.harness.models.vae import Normalisation, Strides, load_vae
 from uvcg.harness.util.errors import ContractError
 from uvcg.harness.util.frames import pad_to_multiple
 
@@ -22,7 +22,7 @@ class Autoencoder:
     """
 
     def __init__(self, model: str) -> None:
-        self._model, self._vae = model, load_vae(model)
+        self._vae = load_vae(model)
         strides = Strides.of(self._vae)
         self.spatial_stride = strides.spatial
         """Pixels per latent, along one side."""
@@ -33,11 +33,6 @@ class Autoencoder:
         """
         self.normalisation = Normalisation.of(self._vae)
         """Converts these latents to those that the model's denoiser works on, and back."""
-
-    @property
-    def fingerprint(self) -> str:
-        """A digest of the encoder's weights."""
-        return encoder_fingerprint(self._model)
 
     def encode(self, frames: Tensor) -> Tensor:
         """The latents of a whole clip."""

@@ -171,9 +171,7 @@ def load_denoiser(model: str, dtype: torch.dtype) -> Denoiser:
         return Denoiser(unet, dtype, schedule)
 
     from transformers import CLIPTextModel, CLIPTokenizer
-    from transformers.utils import logging
 
-    logging.disable_progress_bar()
     tokenizer = CLIPTokenizer.from_pretrained(folder / "tokenizer")
     text_encoder = read_network(CLIPTextModel, folder / "text_encoder").to(device())
     return Denoiser(unet, dtype, schedule, tokenizer, text_encoder)

@@ -105,8 +105,6 @@ def dino_checkpoint(model: str) -> Checkpoint:
 def load_dino(model: str) -> tuple[Any, Any]:
     """The frozen network on `device()`, and its image processor. They are loaded once."""
     from transformers import AutoImageProcessor, AutoModel
-    from transformers.utils import logging
 
-    logging.disable_progress_bar()
     folder = dino_checkpoint(model).fetch()
     return read_network(AutoModel, folder).to(device()), AutoImageProcessor.from_pretrained(folder)

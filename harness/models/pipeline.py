@@ -120,10 +120,7 @@ def load_pipeline(kind: str, model: str, float32_vae: bool) -> Any:
     fill a card of 24 GB.
     """
     import diffusers
-    from transformers.utils import logging
 
-    logging.disable_progress_bar()
-    diffusers.utils.logging.disable_progress_bar()
     folder, parts = transformer_checkpoint(model).fetch(), components(model)
     precision = gradient_dtype() if device().type == "cuda" else torch.float32
     networks = {}

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable, Hashable
 from functools import wraps
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -15,6 +16,8 @@ from uvcg.harness.util.errors import InputError
 
 def read_network(kind: Any, folder: Path, dtype: torch.dtype = torch.float32) -> Any:
     """Load a frozen diffusers or transformers network on the CPU. Refuse incomplete weights."""
+    library = kind.__module__.partition(".")[0]
+    import_module(f"{library}.utils.logging").disable_progress_bar()
     try:
         network, report = kind.from_pretrained(
             folder, dtype=dtype, use_safetensors=True, output_loading_info=True

@@ -77,7 +77,8 @@ def read_vae(model: str) -> Any:
     """Load a private, frozen copy of a model's autoencoder on the CPU."""
     import diffusers
 
-    return read_network(getattr(diffusers, _class_name(model)), _folder(model))
+    folder = vae_checkpoint(model).files()[0].parent
+    return read_network(getattr(diffusers, _class_name(model)), folder)
 
 
 @resident
@@ -98,10 +99,6 @@ def encoder_fingerprint(model: str) -> str:
     """
     files = [file for file in vae_checkpoint(model).files() if file.suffix == ".safetensors"]
     return _fingerprint(model, tuple(files), max(file.stat().st_ctime_ns for file in files))
-
-
-def _folder(model: str) -> Path:
-    return vae_checkpoint(model).files()[0].parent
 
 
 def _config(model: str) -> dict[str, Any]:

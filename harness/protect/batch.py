@@ -15,18 +15,11 @@ import numpy as np
 from rich.console import Console
 
 from uvcg.harness.contracts import Protector
-from uvcg.harness.media.clip import open_clip
-from uvcg.harness.media.write import (
-    check_output,
-    check_timing_and_sound,
-    is_lossless,
-    remove_partial,
-    trial_writer,
-)
+from uvcg.harness.media.write import is_lossless, remove_partial, write_trial
 from uvcg.harness.models.checkpoint import public_name
 from uvcg.harness.models.device import describe_device, device, require_usable_gpu
 from uvcg.harness.models.resident import release_models
-from uvcg.harness.protect.inputs import Inputs, many_inputs, one_input, pick_target
+from uvcg.harness.protect.inputs import Inputs, many_inputs, one_input
 from uvcg.harness.protect.job import Job, Request, Tell, protect_views, shrink, view_shape
 from uvcg.harness.protect.measure import Strength, erased, measure, pattern
 from uvcg.harness.run.isolation import call_isolated, can_isolate, notify, sent_by_value
@@ -141,12 +134,21 @@ def run_batch(
 def _carry_out(
     inputs: Inputs, request: Request, dry_run: bool, start: float, tell: Tell
 ) -> BatchResult:
-    jobs, pending = _open_jobs(inputs, request)
+    choose = cache(request.choose_protector)
+    jobs = [Job(request, clip, path, choose(is_lossless(path), 0)) for clip, path in inputs.pairs]
+    pending = [job for job in jobs if not job.is_finished]
+    for job in pending:
+        job.check()
+
+    def set_steps(steps: int) -> None:
+        for job in pending:
+            job.protector = choose(is_lossless(job.output), steps)
+
     require_usable_gpu()
     if earlier := next((job.notes for job in jobs if job.notes.hold_work), None):
         finished = counted(len(jobs) - len(pending), "finished output")
         tell(f"This continues an interrupted run, with its steps and {finished}.")
-        pending = _with_steps(pending, earlier.values["steps"])
+        set_steps(earlier.values["steps"])
 
     tell(f"Timing this machine: {describe_device()}.")
     measured, seconds = _choose_measured(jobs)
@@ -158,7 +160,8 @@ def _carry_out(
             step = _time_step(largest, _MOST_STEPS) * pixels
             spare = _PLANNED_SHARE * request.time - (perf_counter() - start) - seconds
             steps = int(np.clip(spare // step, 0, _MOST_STEPS))
-            pending, seconds = _with_steps(pending, steps), seconds + steps * step
+            set_steps(steps)
+            seconds += steps * step
         elif not largest.is_single_pass:
             try:
                 steps = dict(largest.protector.method)["steps"]
@@ -185,28 +188,6 @@ def _carry_out(
     for job in jobs:
         shutil.rmtree(job.notes.folder, ignore_errors=True)
     return BatchResult(seconds, planned, deliveries)
-
-
-def _open_jobs(inputs: Inputs, request: Request) -> tuple[list[Job], list[Job]]:
-    """All the jobs, and those still to be done, whose outputs are checked before any work."""
-    choose, jobs = cache(request.choose_protector), []
-    given = None if request.target is None else open_clip(request.target)
-    for clip, output in inputs.pairs:
-        protector, target = choose(is_lossless(output), 0), None
-        if protector.method.needs_target:
-            target = given or open_clip(pick_target(clip))
-        jobs.append(Job.open(request, clip, output, protector, target))
-    pending = [job for job in jobs if not job.is_finished]
-    for job in pending:
-        for kept in filter(None, (job.clip, given)):
-            check_output(job.output, kept.path, request.overwrite, frames=job.shape[0])
-        check_timing_and_sound(job.output, job.clip, job.shape[0])
-    return jobs, pending
-
-
-def _with_steps(jobs: Sequence[Job], steps: int) -> list[Job]:
-    choose = cache(Request.choose_protector)
-    return [replace(j, protector=choose(j.request, is_lossless(j.output), steps)) for j in jobs]
 
 
 def _deliver(job: Job, is_measured: bool, tell: Tell) -> Delivery:
@@ -246,9 +227,7 @@ def _time_pass(job: Job) -> float:
     quick = trial.protector if job.is_single_pass else pattern({})  # It stands in for a slow one.
     run = replace(trial, protector=quick, length=count, frames=lambda: islice(job.frames(), count))
     start = perf_counter()
-    with trial_writer(job.output, job.clip) as writer:
-        for frame, _ in protect_views(run, job.edit_size):
-            writer.write(frame)
+    write_trial(job.output, (frame for frame, _ in protect_views(run, job.edit_size)), job.clip)
     return (perf_counter() - start) / (count * math.prod(job.shape[1:]))
 
 

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any, Self, cast
+from typing import IO, Any, cast
 
 import cv2
 import numpy as np
@@ -24,14 +25,16 @@ from PIL import Image
 from torch.nn import functional
 
 from uvcg.harness.contracts import Protector
-from uvcg.harness.media.clip import Clip
+from uvcg.harness.media.clip import Clip, open_clip
 from uvcg.harness.media.source import fit
 from uvcg.harness.media.write import (
     H264_KINDS,
     MOVIE_KINDS,
+    check_output,
     open_writer,
     output_kind,
     remove_partial,
+    write_trial,
 )
 from uvcg.harness.models.vae import DEFAULT_VAE
 from uvcg.harness.protect import (
@@ -40,6 +43,7 @@ from uvcg.harness.protect import (
     DEFAULT_SECONDS,
     unfinished_folder,
 )
+from uvcg.harness.protect.inputs import pick_target
 from uvcg.harness.run.protection import (
     Journal,
     ProtectorRun,
@@ -137,57 +141,35 @@ class Notes:
         return bool(self.values) and ("digest" in self.values or any(self.folder.glob("*/*")))
 
 
-@dataclass(frozen=True, eq=False)
 class Job:
     """One clip or photo, with the protector and the output that it gets."""
 
-    request: Request
-    clip: Clip
-    output: str | Path
-    """As it was typed, since a trailing slash means a folder."""
-    protector: ResolvedMethod[Protector]
-    target: Clip | None
-    notes: Notes
+    def __init__(
+        self, request: Request, clip: Clip, output: str | Path, protector: ResolvedMethod[Protector]
+    ) -> None:
+        self.request, self.clip, self.protector = request, clip, protector
+        self.output = output
+        """As it was typed, since a trailing slash means a folder."""
+        self.target = None
+        if protector.method.needs_target:
+            self.target = open_clip(request.target or pick_target(clip))
+        self.shape = clip.shape(request.frames, request.size)[:3]
+        """The frame count, height and width of the output."""
+        is_aimed = protector.encoder or protector.method.encoder_only
+        self.edit_size = request.edit_size if is_aimed else None
+        """The views' shorter side. None for a protector with no encoder: it gets whole frames."""
+        self.view_size = view_shape(*self.shape[1:], self.edit_size)
+        """The height and width of the frames that the protector gets."""
+        is_control = protector.info.role in CONTROL_ROLES
+        self.judge = None if is_control else (self.edit_size and protector.model) or DEFAULT_VAE
+        """The model whose encoder measures the result. A control has none."""
 
-    @classmethod
-    def open(
-        cls,
-        request: Request,
-        clip: Clip,
-        output: str | Path,
-        protector: ResolvedMethod[Protector],
-        target: Clip | None,
-    ) -> Self:
-        """The job, with any notes that were left for the same input, settings and output."""
-        contents = [each and _content_digest(each.path) for each in (clip, target)]
+        contents = [each and _content_digest(each.path) for each in (clip, self.target)]
         inputs = clip.name, contents, protector.method.external_inputs(clip.name)
         cut = request.frames, request.size, request.edit_size
         settings = protector.identity, request.leaves_steps_open, request.epsilon, request.seed
-        notes = Notes(digest(inputs, cut, settings, Path(output).expanduser().absolute()))
-        return cls(request, clip, output, protector, target, notes)
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """The frame count, height and width of the output."""
-        return self.clip.shape(self.request.frames, self.request.size)[:3]
-
-    @property
-    def edit_size(self) -> int | None:
-        """The views' shorter side. None for a protector with no encoder: it gets whole frames."""
-        is_aimed = self.protector.encoder or self.protector.method.encoder_only
-        return self.request.edit_size if is_aimed else None
-
-    @property
-    def view_size(self) -> tuple[int, int]:
-        """The height and width of the frames that the protector gets."""
-        return view_shape(*self.shape[1:], self.edit_size)
-
-    @property
-    def judge(self) -> str | None:
-        """The model whose encoder measures the result. A control has none."""
-        if self.protector.info.role in CONTROL_ROLES:
-            return None
-        return (self.edit_size and self.protector.model) or DEFAULT_VAE
+        self.notes = Notes(digest(inputs, cut, settings, Path(output).expanduser().absolute()))
+        """They include any that were left for the same input, settings and output."""
 
     @property
     def is_single_pass(self) -> bool:
@@ -214,6 +196,15 @@ class Job:
         """Decode the clip, as it is cut."""
         return self.clip.frames(self.request.frames, self.request.size)
 
+    def check(self) -> None:
+        """Raise `InputError` now if the output could not be written at the end."""
+        count = self.shape[0]
+        for kept in filter(None, (self.clip.path, self.request.target)):
+            check_output(self.output, Path(kept), self.request.overwrite, count)
+        if output_kind(self.output) in MOVIE_KINDS:
+            # Tiny frames show whether it can hold the clip's timing and sound.
+            write_trial(self.output, repeat(np.zeros((16, 16, 3), np.uint8), count), self.clip)
+
     def in_words(self) -> list[str]:
         """What will be done, and whatever the output will not keep."""
         clip, (_, height, width) = self.clip, self.shape
@@ -235,9 +226,7 @@ class Job:
             f"Left out of the output: {', '.join(left_out)}.": left_out,
             f"H.264 needs even sides, so the edge is repeated to {width + width % 2}×"
             f"{height + height % 2}.": kind in H264_KINDS and (width % 2 or height % 2),
-            "This protector needs no target video, so the one given is not used.": (
-                self.request.target and not self.target
-            ),
+            "This protector does not use --target.": self.request.target and not self.target,
         }
         return [line, *(f"  {remark}" for remark, applies in remarks.items() if applies)]
 
@@ -245,7 +234,7 @@ class Job:
         """Protect the frames, write each as soon as it is done, and note the finished output."""
         request, notes, count = self.request, self.notes, self.shape[0]
         method, name = self.protector.method, self.clip.name
-        if count > 1 and not (self.is_single_pass or self.clip.was_decoded):
+        if count > 1 and not self.is_single_pass:
             tell(f"Checking {name} for damage.")  # Better now than hours from now.
             for done, _ in enumerate(self.frames(), 1):
                 tell((done / count, "checking"))

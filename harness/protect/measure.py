@@ -1,9 +1,7 @@
 """Scoring a user's clips: any two by `uvcg.score`, and a protected file against its original."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Container, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain, repeat
 from os import PathLike
 from pathlib import Path
 from typing import Any, cast
@@ -14,11 +12,11 @@ from torch import Tensor
 
 from uvcg.harness import registry
 from uvcg.harness.contracts import Metric, Protector
-from uvcg.harness.media.clip import open_clip
+from uvcg.harness.media.clip import Clip, open_clip
 from uvcg.harness.media.codec import recompress_jpeg, transcode
+from uvcg.harness.media.movie import H264_CRF
 from uvcg.harness.media.source import fit
 from uvcg.harness.media.write import (
-    DEFAULT_CRF,
     H264_KINDS,
     JPEG_QUALITY,
     JPEG_SUBSAMPLING,
@@ -82,7 +80,7 @@ def measure(job: Job) -> Strength | None:
         frames = np.stack([frame for frame, _ in protect_views(run, request.edit_size)])
         if kind == "jpg":
             return recompress_jpeg(frames[0], JPEG_QUALITY, JPEG_SUBSAMPLING)[None]
-        return transcode(frames, "h264", DEFAULT_CRF) if kind in H264_KINDS else frames
+        return transcode(frames, "h264", H264_CRF) if kind in H264_KINDS else frames
 
     def uploaded(frames: Pixels) -> Pixels:
         size = [max(1, round(side * _UPLOAD_SCALE)) for side in (height, width)]
@@ -120,13 +118,6 @@ def pattern(parameters: dict[str, str]) -> Protector:
     return cast(Protector, registry.create("protector", name, parameters))
 
 
-@dataclass(frozen=True)
-class _Frames:
-    name: str
-    shape: tuple[int, int, int]
-    read: Callable[[], Iterable[Pixels]]
-
-
 def score(
     reference: Source,
     other: Source,
@@ -149,30 +140,31 @@ def score(
     check_cut(frames, size)
     listed = [metrics] if isinstance(metrics, str | Metric) else metrics
     specs = [MethodSpec.parse("metric", metric, Path.cwd()) for metric in listed]
-    first = _open(reference, "reference", frames, size)
-    second = _matched(_open(other, "other", frames, size), first)
-    count, height, width = first.shape
-    aim = None if target is None else _open(target, "target", count, size)
+    first, second = _open(reference, "reference"), _open(other, "other")
+    count, height, width = _common_shape(first, second, frames, size)
+    aim = None if target is None else _open(target, "target")
 
     choices = [ResolvedMethod[Metric].resolve(spec) for spec in specs]
     for choice in choices:
+        if choice.method.scope == "edit":
+            raise InputError(f"{choice} compares two edits and their inputs: use it in `uvcg run`")
         if needs := missing_needs(choice.method, count, aim is not None, prompt is not None):
             raise InputError(f"{choice} needs {_REMEDIES[needs[0]]}")
-        check_metric(choice, first.name, height, width)
+        check_metric(choice, first.path.name, height, width)
         if choice.method.scope == "latent":
             vae_checkpoint(model).fetch()
 
-    def targets() -> Iterator[Pixels] | None:
-        if aim is None:
-            return None
-        looped = chain.from_iterable(clip.read() for clip in repeat(aim))
-        return (fit(frame, height, width) for frame in looped)
+    def targets(clip: Clip) -> Iterator[Pixels]:
+        while True:
+            yield from (fit(frame, height, width) for frame in clip.frames(count, size))
 
     scores = {}
     for choice in choices:
+        others = (frame[:height, :width] for frame in second.frames(frames, size))
+        aims = targets(aim) if aim else None
         try:
             value = stages.score(
-                choice.method, first.read(), second.read(), targets(), prompt, model
+                choice.method, first.frames(frames, size), others, aims, prompt, model
             )
         except IncompatibleError as error:
             raise InputError(f"{choice} is undefined here: {error}") from error
@@ -180,26 +172,25 @@ def score(
     return scores
 
 
-def _open(source: Source, role: str, limit: int | None, size: int | None) -> _Frames:
-    if isinstance(source, str | PathLike):
-        clip = open_clip(Path(source))
-        return _Frames(str(source), clip.shape(limit, size)[:3], partial(clip.frames, limit, size))
-    name = f"the {role} array"
-    array = _checked(source, name)[:limit]
+@dataclass(frozen=True, kw_only=True)
+class _ArrayClip(Clip):
+    """Frames in memory. Its `path` only names it in messages."""
 
-    def read() -> Iterator[Pixels]:
-        for frame in array:
+    array: NDArray[Any]
+
+    def _decode(self, wanted: Container[int]) -> Generator[Pixels, None, None]:
+        for frame in (frame for index, frame in enumerate(self.array) if index in wanted):
             levels = np.rint(frame.astype("f") * 255) if frame.dtype.kind == "f" else frame
-            pixels = levels.astype(np.uint8)
-            yield fit(pixels, size, size) if size else pixels
-
-    return _Frames(name, (len(array), size or array.shape[1], size or array.shape[2]), read)
+            yield levels.astype(np.uint8)
 
 
-def _checked(frames: Any, name: str) -> NDArray[Any]:
-    """An array shaped (T, H, W, 3), whose values are in range."""
+def _open(source: Any, role: str) -> Clip:
+    """Open a file or a folder, or check an array's shape and range."""
+    if isinstance(source, str | PathLike):
+        return open_clip(Path(source))
+    name = f"the {role} array"
     try:
-        array = np.asarray(frames.numpy(force=True) if isinstance(frames, Tensor) else frames)
+        array = np.asarray(source.numpy(force=True) if isinstance(source, Tensor) else source)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} is not an array of equal frames ({error})") from error
     if array.ndim not in (3, 4) or array.shape[-1] != 3 or not array.size:
@@ -215,20 +206,20 @@ def _checked(frames: Any, name: str) -> NDArray[Any]:
             f"{name} holds {array.dtype} values from {low:g} to {high:g}: give whole levels in the "
             "range 0 to 255 as uint8, or floats in the range 0 to 1"
         )
-    return array if array.ndim == 4 else array[None]
+    array = array if array.ndim == 4 else array[None]
+    count, height, width, _ = array.shape
+    return _ArrayClip(path=Path(name), count=count, height=height, width=width, array=array)
 
 
-def _matched(other: _Frames, reference: _Frames) -> _Frames:
-    """`other`, without the row or column that H.264 adds to an odd side."""
-    count, height, width = reference.shape
-    if other.shape == reference.shape:
-        return other
-    is_h264 = other.name.lower().endswith((".mov", ".mp4"))
-    if is_h264 and other.shape == (count, height + height % 2, width + width % 2):
-        return _Frames(
-            other.name, reference.shape, lambda: (f[:height, :width] for f in other.read())
-        )
+def _common_shape(
+    reference: Clip, other: Clip, frames: int | None, size: int | None
+) -> tuple[int, int, int]:
+    """The reference's shape. The other's may differ only by what H.264 adds to an odd side."""
+    (count, height, width), found = (clip.shape(frames, size)[:3] for clip in (reference, other))
+    shape, evened = (count, height, width), (count, height + height % 2, width + width % 2)
+    if found == shape or (found == evened and other.path.suffix.lower() in (".mov", ".mp4")):
+        return shape
     raise InputError(
-        f"{reference.name} has {describe_shape(reference.shape)} and {other.name} has "
-        f"{describe_shape(other.shape)}: frames pair by index, so cut both alike (--frames, --size)"
+        f"{reference.path.name} has {describe_shape(shape)} and {other.path.name} has "
+        f"{describe_shape(found)}: frames pair by index, so cut both alike (--frames, --size)"
     )

@@ -1,6 +1,8 @@
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -49,6 +51,7 @@ PROTECT = ["protect", "one.mkv", "-o", "out", "--protector"]
             "4 frames of 32×32 and short.mkv has 3",
         ),
         (["score", "one.mkv", "two.mkv", "--metric", "latent-pull"], "give --target"),
+        (["score", "one.mkv", "two.mkv", "--metric", "scene-lost"], "use it in `uvcg run`"),
         (["status", "."], "not a result folder"),
     ],
 )
@@ -90,9 +93,25 @@ def test_tables_are_printed_in_any_locale(tmp_path, monkeypatch):
     assert "ε 15" in subprocess.check_output(command, encoding="utf-8")
 
 
+@pytest.mark.parametrize("arguments", [["report", "results"], ["cache"]])
+def test_a_closed_pipe_ends_a_command_quietly(workspace, monkeypatch, arguments):
+    monkeypatch.setattr("uvcg.harness.report.exports.write_reports", lambda *_: None)
+    write_folder(workspace.path / "results", [make_record()])
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        patch.setattr(sys, "stderr", sys.stderr)  # The command wraps it as it gives up.
+        assert (workspace.uvcg(*arguments), workspace.stderr) == (1, "")
+        with Path(os.devnull).open("w") as nowhere:  # Closing would flush, and fail again.
+            os.dup2(nowhere.fileno(), writer)
+
+
 def test_score_prints_strict_json(workspace):
-    assert workspace.uvcg("score", "one.mkv", "one.mkv", "--metric", "psnr", "ssim", "--json") == 0
-    assert json.loads(workspace.stdout) == {"psnr": "Infinity", "ssim": 1}
+    metrics = ["--metric", "psnr", "ssim", "scene-kept"]
+    assert workspace.uvcg("score", "one.mkv", "one.mkv", *metrics, "--json") == 0
+    whole = pytest.approx(1, abs=1e-3)
+    assert json.loads(workspace.stdout) == {"psnr": "Infinity", "ssim": 1, "scene-kept": whole}
 
 
 def test_check_runs_the_contract_on_a_users_protector(workspace):

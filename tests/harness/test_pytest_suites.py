@@ -4,6 +4,7 @@ import json
 import socket
 
 import pytest
+import torch
 
 from support.workspace import REPOSITORY
 
@@ -82,13 +83,32 @@ def test_options_that_cannot_work_stop_before_the_run(workspace, pytest_suites, 
     assert (status, message in output, workspace.events()) == (4, True, [])
 
 
-def test_a_suite_that_options_leave_out_is_named(pytest_suites):
-    _, output = pytest_suites("--set", "frames=1", "-k", "nothing", suite=None)
-    assert "The suite budget was left out: --set and --protector" in output
-    assert "The suite quick was left out: none of its cases ran." in output
+@pytest.mark.parametrize(
+    ("arguments", "whole_by_suite"),
+    [
+        ([], {"quick": False, "budget": False}),
+        (["--suite=budget"], {"budget": True}),
+        (["--set=frames=1"], {"quick": False}),
+    ],
+)
+def test_a_gpu_gets_the_whole_budget_only_by_name(
+    pytest_suites, monkeypatch, arguments, whole_by_suite
+):
+    planned = {}
+
+    def plan_cells(suite, whole_workload=True, console=None):
+        planned[suite.name] = whole_workload
+        return []
+
+    monkeypatch.setattr("uvcg.harness.api.device", lambda: torch.device("cuda"))
+    for module in ("api", "cli.pytest_cases"):
+        monkeypatch.setattr(f"uvcg.harness.{module}.plan_cells", plan_cells)
+    _, output = pytest_suites("--collect-only", *arguments, suite=None)
+    assert planned == whole_by_suite
+    assert ("budget was left out" in output) == ("budget" not in planned)
 
 
-def test_ctrl_c_keeps_the_finished_cases(workspace, pytest_suites):
+def test_ctrl_c_keeps_the_finished_cases(workspace, pytest_suites, no_reports):
     interrupted = '{name="plugins.py:Faulty", fault="interrupted"}'
     workspace.edit_file("suite.toml", '"plugins.py:Drift"', interrupted)
     assert pytest_suites("--benchmark-save")[0] == 2
@@ -116,7 +136,7 @@ def test_a_broken_budget_or_protector_fails_alone_and_is_saved(workspace, pytest
     assert {("tight", "noise", "OVER BUDGET"), ("mine", "Faulty", "FAILED")} <= found
 
 
-def test_a_run_from_the_cache_fails_the_comparison(workspace):
+def test_a_run_from_the_cache_fails_the_comparison(workspace, no_reports):
     only = 'protectors=["plugins.py:Drift"]', 'clips=[{path="one.mkv", prompts=["in snow"]}]'
     assert workspace.run(*only, out="old") == workspace.run(*only, out="new") == 0
     assert workspace.uvcg("compare", "old", "new") == 1

@@ -242,7 +242,7 @@ def test_limits_are_checked_before_reading(studio, refused, monkeypatch):
     path = studio.encode("a.mp4")
     assert "over the limit" in refused(read_clip, path, size=20_000)
     assert "1 or more" in refused(read_clip, path, frames=0)
-    monkeypatch.setattr(source, "MAX_BYTES", 10 * 64 * 48 * 3)
+    monkeypatch.setattr("uvcg.harness.media.clip.MAX_BYTES", 10 * 64 * 48 * 3)
     assert "fewer frames" in refused(read_clip, path)
     assert len(read_clip(path, frames=10)) == 10
     monkeypatch.setattr(source, "MAX_FRAMES", 23)

@@ -133,8 +133,8 @@ def test_the_frame_grid_shows_each_editors_edits_and_survives_a_damaged_preview(
     assert (70, 10, 0) not in colours
 
 
-def test_report_needs_somewhere_to_write(written):
+def test_report_needs_somewhere_to_write(written, workspace):
     with pytest.raises(uvcg.InputError, match="--out"):
         command("report", written, written)
-    with pytest.raises(uvcg.InputError, match="cannot write"):
-        command("report", written, "--out", written / "manifest.json")
+    assert workspace.uvcg("report", written, "--out", written / "manifest.json") == 2
+    assert "manifest.json" in workspace.stderr

@@ -18,13 +18,12 @@ from uvcg.harness.report.page import data_url, index_page
 from uvcg.harness.report.ranking import RUNNER_UP, Leaderboard, build_leaderboard
 from uvcg.harness.report.tables import Tables, quoted_tables
 from uvcg.harness.store.records import FORMAT, Record
-from uvcg.harness.store.results import REPORT_NAMES, Results, holds_our_output, refuse_foreign
+from uvcg.harness.store.results import Results, collector_paused, refuse_foreign_report
 from uvcg.harness.util.files import write_atomically
 from uvcg.harness.util.wording import escape_markdown, plain
 
 FEW_RANKINGS = 8
 """A terminal shows each ranking, and the page unfolds it, where there are no more than this."""
-TERMINAL_ROWS = 40
 
 
 def table(results: Results, against: str | None = None) -> list[dict[str, Any]]:
@@ -114,14 +113,14 @@ def _json(board: Leaderboard, rows: list[dict[str, Any]]) -> bytes:
     return to_json(content, indent=1, inf_nan_mode="strings") + b"\n"
 
 
+@collector_paused()
 def write_reports(results: Results, out: Path, against: str | None = None) -> None:
     """Write the leaderboard in each format, its plots, frames.png and index.html.
 
     Args:
         against: the name of a further entry to compare the others with.
     """
-    if not holds_our_output(out):
-        refuse_foreign(out, REPORT_NAMES)
+    refuse_foreign_report(out)
     board, rows = build_leaderboard(results, against), table(results, against)
     # First, because it marks the folder as a report's.
     write_atomically(out / "leaderboard.json", _json(board, rows))
@@ -133,14 +132,10 @@ def write_reports(results: Results, out: Path, against: str | None = None) -> No
     headline, *others = tables.headlines()
     parts = {"Other headlines": others, **tables.others(), "Rankings": tables.rankings()}
     sections = {heading: found for heading, part in parts.items() if (found := list(part))}
-    blocks = [
-        f"# {escape_markdown(tables.title)}",
-        escape_markdown(summary),
-        markdown_table(headline),
-    ]
+    blocks = [*map(escape_markdown, [tables.title, summary]), markdown_table(headline)]
     for heading, found in sections.items():
         blocks += [f"## {heading}", *map(markdown_table, found)]
-    write_atomically(out / "leaderboard.md", "\n\n".join(blocks) + "\n")
+    write_atomically(out / "leaderboard.md", "# " + "\n\n".join(blocks) + "\n")
     write_atomically(out / "leaderboard.tex", latex_table(headline, "tab:uvcg-headline"))
 
     for kind in plots.KINDS:
@@ -164,4 +159,4 @@ def print_leaderboard(results: Results, console: Console, against: str | None = 
     rankings = list(islice(tables.rankings(), FEW_RANKINGS + 1))
     others = [found for part in tables.others().values() for found in islice(part, FEW_RANKINGS)]
     for each in next(tables.headlines()), *rankings * (len(rankings) <= FEW_RANKINGS), *others:
-        print_table(each, console, TERMINAL_ROWS)
+        print_table(each, console)

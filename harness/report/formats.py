@@ -54,9 +54,9 @@ class Table:
         ]
 
 
-def print_table(table: Table, console: Console, most_rows: int | None = None) -> None:
+def print_table(table: Table, console: Console) -> None:
     """Print a table. One too wide for the screen comes in parts, so that no figure is cut."""
-    rows = [list(map(plain, row)) for row in table.rows[:most_rows]]
+    rows = [list(map(plain, row)) for row in table.rows]
     headings = list(map(plain, table.columns))
     shown = range(headings[:1] == [SECTION], len(headings))
     # The first column of text names the rows, so each part repeats the columns up to it.
@@ -92,8 +92,6 @@ def print_table(table: Table, console: Console, most_rows: int | None = None) ->
                 grid.add_row(*(Text(row[0] * (n == name), "bold underline") for n in part))
             grid.add_row(*(Text(row[n]) for n in part))
         console.print(grid)
-    if hidden := len(table.rows) - len(rows):
-        console.print(Text(f"And {hidden:,} more, in index.html.", "dim"))
     if table.notes:
         console.print(Text(plain(" ".join(table.notes)), "dim"))
 

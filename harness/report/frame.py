@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
@@ -24,10 +24,12 @@ from uvcg.harness.util.terms import CONTROL_ROLES, Direction
 
 Aspect = Literal["effect", "drop", "defeated", "clean", "unedited", "visibility", "cost"]
 """What a figure is of. `Record.scores` explains most, and `ranking` works out "defeated"."""
+Origin = tuple[str, str]
+"""A metric and its variant, or a kind of cost and the hardware."""
 
 SECONDS, EVALUATIONS, MEMORY = "protect_seconds", "gradient_evaluations", "peak_memory_bytes"
 COSTS = (SECONDS, "gpu_seconds", EVALUATIONS, MEMORY)
-EDIT_SECONDS, EDIT_MEMORY = "edit_seconds", f"edit_{MEMORY}"
+EDIT_COSTS = EDIT_SECONDS, EDIT_MEMORY = "edit_seconds", f"edit_{MEMORY}"
 LOSSLESS = "lossless"
 LONGEST_SETTINGS = 56
 """In characters. Longer settings, such as a whole command line, are abridged in names."""
@@ -79,20 +81,23 @@ def name_protector(record: Record) -> str:
     return name_method(record.protector, record.surrogate)
 
 
+def _name_editing(record: Record, judge: str = "") -> str:
+    editing = name_method(record.editor, record.victim) if record.editor else "protection alone"
+    judge = judge or record.victim or ""
+    is_implied = not judge or (record.editor and judge == record.victim)
+    return editing if is_implied else f"{editing}, latents of {judge}"
+
+
 def setting_of(record: Record, judge: str = "") -> tuple[str, str, str]:
     """Name all that must be equal for protectors to be ranked together, in three parts.
 
     An example is ("sdedit on sd-1.5", "after h264", "ε 15, 96×96"). `judge` is the name of the
     encoder that scored the latents.
     """
-    editing = name_method(record.editor, record.victim) if record.editor else "protection alone"
-    judge = judge or record.victim or ""
-    if judge and not (record.editor and judge == record.victim):
-        editing += f", latents of {judge}"
     is_lossless = record.countermeasure.role == LOSSLESS
     delivery = LOSSLESS if is_lossless else f"after {name_method(record.countermeasure)}"
     size = f", {record.clip.width}×{record.clip.width}" * (record.clip.width == record.clip.height)
-    return editing, delivery, f"ε {record.epsilon}{size}"
+    return _name_editing(record, judge), delivery, f"ε {record.epsilon}{size}"
 
 
 def trial_of(record: Record) -> tuple[str, tuple[str, str], int]:
@@ -131,40 +136,47 @@ def long_frame(records: Sequence[Record]) -> tuple[DataFrame, DataFrame, dict[st
     clips = dict(sorted({(record.clip.sha256, record.clip.name) for record in records}))
     trials = {trial: n for n, trial in enumerate(sorted(set(map(trial_of, records))))}
     standings = sorted(_standings(records, clips), key=_order)
-    measures = _measures([record for record in records if record.status == "ok"])
-    columns = {origin: [(m.key, m.name) for m in group] for origin, group in measures.items()}
-    rows: list[tuple[object, ...]] = []
-    for index, standing in enumerate(standings):
-        for record in (record for record in standing["records"] if record.status == "ok"):
-            cell, scores = (
-                (index, trials[trial_of(record)], clips[record.clip.sha256]),
-                record.scores,
-            )
-            for source, metric in record.metrics.items():
-                named = columns[source, _variant_of(metric)]
-                rows += [(*cell, name, scores[key]) for key, name in named if key in scores]
-            if record.cost:
-                named = columns["", name_hardware(record.cost)]
-                rows += [(*cell, name, getattr(record.cost, key)) for key, name in named]
-            if record.edit_cost and record.clean_edit_cost:
-                # Only the clean edit ran in a process that had loaded no metric's model.
-                spent = record.edit_cost.edit_seconds, record.clean_edit_cost.peak_memory_bytes
-                named = columns[EDIT_SECONDS, name_hardware(record.edit_cost)]
-                rows += [(*cell, name, each) for (_, name), each in zip(named, spent, strict=True)]
+    readings = [
+        ((index, trials[trial_of(record)], clips[record.clip.sha256]), record, origin, values)
+        for index, standing in enumerate(standings)
+        for record in standing["records"]
+        if record.status == "ok"
+        for origin, values in _readings(record)
+    ]
+    measures = _measures({origin: r.metrics.get(origin[0]) for _, r, origin, _ in readings})
+    names = {origin: [(m.key, m.name) for m in group] for origin, group in measures.items()}
+    rows = [
+        (*cell, name, values[key])
+        for cell, _, origin, values in readings
+        for key, name in names[origin]
+        if key in values
+    ]
     figures = DataFrame(rows, columns=["standing", "trial", "clip", "measure", "value"])
     listed = [measure for group in measures.values() for measure in group]
-    listed.sort(key=lambda measure: get_args(Aspect).index(measure.aspect))
+    listed.sort(key=lambda m: (get_args(Aspect).index(m.aspect), m.source in EDIT_COSTS))
     known = figures.astype({"standing": int, "value": float}).dropna()
     return known, DataFrame(standings), {measure.name: measure for measure in listed}
+
+
+def _readings(record: Record) -> Iterator[tuple[Origin, Mapping[str, Any]]]:
+    """Yield each origin of a record's figures, with a mapping that holds those figures."""
+    for name, metric in record.metrics.items():
+        yield (name, _variant_of(metric)), record.scores
+    if record.cost:
+        yield (SECONDS, name_hardware(record.cost)), vars(record.cost)
+    if (edit := record.edit_cost) and (clean := record.clean_edit_cost):
+        # Only the clean edit ran in a process that had loaded no metric's model.
+        spent = {EDIT_SECONDS: edit.edit_seconds, EDIT_MEMORY: clean.peak_memory_bytes}
+        yield (EDIT_SECONDS, name_hardware(edit)), spent
 
 
 def _standings(records: Sequence[Record], clips: dict[str, str]) -> Iterator[dict[str, Any]]:
     judge_names = _name_judges(records)
     # A cell that scored no latents, such as a failed one, joins the others of its editor.
-    usual = {setting_of(r)[0]: judge_names[r.judge] for r in records if r.judge}
+    usual = {_name_editing(r): judge_names[r.judge] for r in records if r.judge}
 
     def key(record: Record) -> tuple[str, tuple[str, str, str], str]:
-        judge = judge_names[record.judge] if record.judge else usual.get(setting_of(record)[0], "")
+        judge = judge_names[record.judge] if record.judge else usual.get(_name_editing(record), "")
         return name_protector(record), setting_of(record, judge), judge
 
     for (name, (editing, delivery, scale), judge), own in grouped(records, key).items():
@@ -201,6 +213,9 @@ def _standings(records: Sequence[Record], clips: dict[str, str]) -> Iterator[dic
             "is_transfer": all(record.is_transfer for record in own),
             "shared_edits": any(r.edit_cost and r.edit_cost.shared_device for r in own),
             "is_prompted": bool(first.prompt),
+            "judges_edit": any(
+                m.role == "scene" for r in own for m in r.metrics.values() if editor
+            ),
             "is_mixed": len({(r.protector.code, weights_of(r.protector)) for r in done}) > 1,
             "editor_weights": {weights_of(record.editor) for record in done},
             "attempted": {clips[record.clip.sha256] for record in own},
@@ -235,22 +250,19 @@ def _variant_of(metric: MetricInfo) -> str:
     return ", ".join(filter(None, [spell(metric.parameters), weights_of(metric), version]))
 
 
-def _measures(done: Sequence[Record]) -> dict[tuple[str, str], list[Measure]]:
-    """Return the measures of each (metric, variant), and of each kind of cost on each machine."""
-    metrics = {(name, _variant_of(m)): m for record in done for name, m in record.metrics.items()}
-    machines = {("", name_hardware(record.cost)) for record in done if record.cost}
-    machines |= {(EDIT_SECONDS, name_hardware(r.edit_cost)) for r in done if r.edit_cost}
+def _measures(metrics: Mapping[Origin, MetricInfo | None]) -> dict[Origin, list[Measure]]:
+    """Return the measures of each origin, given its metric, or None for a cost."""
     measures = {}
-    for origins in grouped([*metrics, *machines], lambda key: key[0]).values():
-        for number, (source, origin) in enumerate(sorted(origins), 1):
+    for source, origins in grouped(metrics, lambda origin: origin[0]).items():
+        for number, (_, origin) in enumerate(sorted(origins), 1):
             tag = f"@{number}" if len(origins) > 1 else ""
-            if metric := metrics.get((source, origin)):
+            if metric := metrics[source, origin]:
                 own = [
                     Measure(source, aspect, better, origin, tag, metric.scope, metric.role)
                     for aspect, better in _directions(metric.stronger).items()
                 ]
             else:
-                costs = (EDIT_SECONDS, EDIT_MEMORY) if source else COSTS
+                costs = COSTS if source == SECONDS else EDIT_COSTS
                 own = [Measure(cost, "cost", "lower", origin, tag) for cost in costs]
                 # A count of gradients is the same on any hardware.
                 own = [replace(m, origin="", tag="") if m.source == EVALUATIONS else m for m in own]

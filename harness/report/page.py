@@ -10,8 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from uvcg.harness.report.frame import name_cell, name_protector
 from uvcg.harness.report.ranking import Leaderboard
-from uvcg.harness.store.previews import frame_count, role_names
-from uvcg.harness.store.records import Record, prompt_of
+from uvcg.harness.store.previews import frame_count
+from uvcg.harness.store.records import Record, Role, prompt_of
 from uvcg.harness.store.results import Results
 from uvcg.harness.util.files import write_atomically
 from uvcg.harness.util.grouping import grouped
@@ -19,6 +19,13 @@ from uvcg.harness.util.wording import plain
 
 EMBEDDED_BYTES = 24 * 10**6
 """Previews beyond this much are linked instead, so that the page still opens quickly."""
+PANES: dict[Role, str] = {
+    "original": "Original",
+    "protected": "Protected",
+    "clean_edit": "Clean edit",
+    "protected_edit": "Protected edit",
+    "perturbation": "Perturbation, amplified",
+}
 
 
 def render(template: str, **context: Any) -> str:
@@ -60,7 +67,7 @@ def _choice(record: Record, results: Results, numbers: dict[Path, int]) -> dict[
     previews = results.previews(record)
     panes = [
         [name, numbers.setdefault(previews[role], len(numbers))]
-        for role, name in role_names(record).items()
+        for role, name in PANES.items()
         if role in previews
     ]
     problem = f"Cell {record.status}: {record.reason}" if record.status != "ok" else ""

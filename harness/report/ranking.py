@@ -75,7 +75,6 @@ def build_leaderboard(results: Results, against: str | None) -> Leaderboard:
     summary = summarise(scores)
     standings = standings.assign(
         clips=figures.groupby("standing")["clip"].nunique().reindex(standings.index, fill_value=0),
-        clips_scored=summary["clips"],
         score=summary["mean"],
         effect_low=summary["low"],
         effect_high=summary["high"],
@@ -91,9 +90,7 @@ def build_leaderboard(results: Results, against: str | None) -> Leaderboard:
     differences = _test(ranked, "setting", strengths, against, ("reference", "noise", PATTERN))
     worst_differences = _test(worst, "family", strengths, against, ())
     tests = differences, worst_differences
-    return Leaderboard(
-        results, against, measures, standings, by_clip, means[list(measures)], *tests
-    )
+    return Leaderboard(results, against, measures, standings, by_clip, means[[*measures]], *tests)
 
 
 def preference(measure: Measure) -> int:
@@ -112,8 +109,7 @@ def _agree_on_trials(
     held = [m for m in measures.values() if m.name in counts and m.role != "aim"]
     usable = [m for m in held if m.aspect == "effect" or (m.role, m.aspect) in RANKED_BY]
     # Where an edit was to be judged, no measure of latents or texture may rank in its place.
-    roles = {metric.role for records in own["records"] for metric in records[0].metrics.values()}
-    if judges_edit := "scene" in roles and own["editor"].iloc[0] != "":
+    if judges_edit := own["judges_edit"].any():
         usable = [m for m in usable if m.role in ("prompt", "scene")]
     measure = min(usable, key=lambda m: (preference(m), -counts[m.name]), default=None)
     obstacle, edits = "", ""
@@ -126,19 +122,18 @@ def _agree_on_trials(
         second_seed = own.index[own["protector"] == SECOND_SEED]
         figures, edits, obstacle = _keep_working_edits(figures, measure, second_seed)
     scored = figures[figures["measure"] == measure.name] if measure else figures
-    finished = grouped(zip(scored["standing"], scored["trial"], strict=True), lambda pair: pair[0])
-    common, members = common_ground({n: {t for _, t in pairs} for n, pairs in finished.items()})
+    common, members = common_ground(scored.groupby("standing")["trial"].agg(set).to_dict())
+    finished = scored.groupby("standing")["clip"].nunique()
     source = measure.source if measure else None
     own = own.assign(
         measure=measure.name if measure else "",
         sign=measure.sign if measure else 1,
         comparable=own.index.isin(members),
         clips_attempted=len(set().union(*own["attempted"])),
-        clips_finished=scored.groupby("standing")["clip"]
-        .nunique()
-        .reindex(own.index, fill_value=0),
+        clips_finished=finished.reindex(own.index, fill_value=0),
         optimises_ranking=[source in records[0].protector.optimises for records in own["records"]],
         obstacle=obstacle,
+        judges_edit=judges_edit,
         edits=edits,
         place=own.index[0],
     )
@@ -215,18 +210,14 @@ def _with_fidelity(
     names = [name for name, m in measures.items() if (m.role, m.aspect) == ("fidelity", "unedited")]
     own = means[names].max(axis=1).astype(float)
     # An editor is meant to change the clip, and the scene's measure has a threshold of its own.
-    scenes = [name for name, m in measures.items() if m.role == "scene"]
-    own = own.mask(standings["is_prompted"] | standings["measure"].isin(scenes))
+    own = own.mask(standings["is_prompted"] | standings["judges_edit"])
     # No victim reproduces added noise, so the lossless setting decides for its whole family.
     lossless = own.where(standings["delivery"] == LOSSLESS).groupby(standings["family"])
     fidelity = lossless.transform("first").fillna(
         own.groupby(standings["setting"]).transform("first")
     )
-    excuse = (
-        "the victim fails by itself: it reproduces the clean clips at {:.1f} dB, and a ranking "
-    )
-    excuse += f"needs {MIN_FIDELITY_DB}. Try larger frames"
-    obstacle = standings["obstacle"].mask(fidelity < MIN_FIDELITY_DB, fidelity.map(excuse.format))
+    excuse = f"the victim reproduces even clean clips below {MIN_FIDELITY_DB} dB. Try larger frames"
+    obstacle = standings["obstacle"].mask(fidelity < MIN_FIDELITY_DB, excuse)
     return standings.assign(fidelity=fidelity, obstacle=obstacle)
 
 

@@ -36,7 +36,7 @@ from uvcg.harness.report.statistics import MIN_CLIPS, summarise
 from uvcg.harness.store.records import SECOND_SEED, Record, ReportedTable
 from uvcg.harness.store.results import Results
 from uvcg.harness.util.grouping import grouped
-from uvcg.harness.util.wording import GIGABYTE, counted, describe_shape
+from uvcg.harness.util.wording import GIGABYTE, counted
 
 SCORE_NOTES = {
     "prompt": "Scores are the drop in prompt consistency, over the edits that worked unprotected.",
@@ -45,7 +45,7 @@ SCORE_NOTES = {
     "and a high score may leave the scene plain to see.",
 }
 """What the ranking measure means, by its metric's role."""
-UNPROMPTED_NOTE = "An editor that takes no prompt is a stand-in, which only redraws the clip."
+UNPROMPTED_NOTE = "With no prompt, an editor only redraws the clip."
 OTHER_SCORE_NOTE = "These scores count any visible texture as protection."
 NOTES = {
     "Worst case": "Ranks go by the worst case over the countermeasures.",
@@ -103,9 +103,7 @@ def _gains(differences: DataFrame, reference: str | None) -> Series:
     """Write each standing's gain over a reference, in parentheses if it may be chance."""
     found = differences[differences["reference"] == reference].dropna(subset="conclusion")
     forms = np.where(found["conclusion"].isin(["stronger", "weaker"]), "{}", "({})")
-    texts = [
-        form.format(figure(gain, "+")) for form, gain in zip(forms, found["mean"], strict=True)
-    ]
+    texts = list(map(str.format, forms, (figure(gain, "+") for gain in found["mean"])))
     return Series(texts, found["standing"], object)
 
 
@@ -242,7 +240,7 @@ class Tables:
         if seen := {m.source.upper() + m.tag: m for m in visibility_measures(board.measures)}:
             columns |= {heading(m, title): means[m.name] for title, m in seen.items()}
             notes.append(f"Visibility is shown by {' and '.join(seen)}.")
-        frames = _span(record.clip.frames for records in own["records"] for record in records)
+        frames = _span(record.clip.frames for record in own["records"].explode()) + " frames"
         for source, title in COST_HEADINGS.items():
             costs = [measure for measure in board.measures.values() if measure.source == source]
             # A cost that nobody measured is unknown, which is not zero.
@@ -252,9 +250,7 @@ class Tables:
                 marked = means[cost.name].astype(object).mask(is_unknown, "unknown")
                 columns[heading(cost, title + cost.tag)] = marked
                 if source == SECONDS and means[cost.name].count():
-                    notes.append(
-                        f"Cost{cost.tag} is of protecting {frames} frames, on {cost.origin}."
-                    )
+                    notes.append(f"Cost{cost.tag} is of protecting {frames}, on {cost.origin}.")
         related = self._shown[self._shown["family"].isin(own["family"])]
         if left_out := "; ".join(related["setting"][~related["counts"]].unique()):
             notes.append(f"Left out, for want of comparable scores: {left_out}.")
@@ -341,11 +337,9 @@ class Tables:
 
     def _equal_visibility(self) -> Iterator[Table]:
         board = self._board
-        for measure, sweep in sweeps(board):
+        for measure, sweep in (each for each in sweeps(board) if each[1]["epsilon"].nunique() > 1):
             own = self._standings.loc[sweep.index].drop_duplicates("name").set_index("name")
-            for seen in (
-                visibility_measures(board.measures) if sweep["epsilon"].nunique() > 1 else []
-            ):
+            for seen in visibility_measures(board.measures):
                 level, scores = at_equal_visibility(sweep, board.by_clip, measure, seen)
                 if scores.empty:
                     continue
@@ -362,9 +356,8 @@ class Tables:
                 }
                 where = f"{own['editing'].iloc[0]}, {own['delivery'].iloc[0]}"
                 note = f"Scores are interpolated within {counted(scores.shape[1], 'clip')}."
-                yield _noted(
-                    f"At {seen.source.upper()}{seen.tag} {level:g}: {where}", columns, [note]
-                )
+                title = f"At {seen.source.upper()}{seen.tag} {level:g}: {where}"
+                yield _noted(title, columns, [note])
 
 
 def _noted(title: str, columns: Mapping[str, Iterable[Any]], notes: Iterable[str]) -> Table:
@@ -390,10 +383,6 @@ def _missing_cells(results: Results) -> Iterator[Table]:
         yield Table("Cells with no score", ["Protector", "Reason", "Cells", "The first"], rows)
 
 
-def _workload(record: Record) -> str:
-    return describe_shape((record.clip.frames, record.clip.height, record.clip.width))
-
-
 def _budgets(records: Iterable[Record]) -> Iterator[Table]:
     """For each kind of hardware, set each protection's cost against its suite's budget."""
     words, rows = {True: "within", False: "OVER", None: "no verdict"}, {}
@@ -404,7 +393,7 @@ def _budgets(records: Iterable[Record]) -> Iterator[Table]:
             protection = name_protector(record), record.clip.sha256, record.epsilon, record.seed
             rows[name_hardware(cost), protection] = {
                 "Protector": name_protector(record),
-                "Clip": f"{record.clip.name}, {_workload(record)}",
+                "Clip": f"{record.clip.name}, {record.clip.workload}",
                 "Measured seconds": figure(cost.protect_seconds) + "†" * cost.shared_device,
                 "Projected seconds": figure(verdict.projected_seconds or np.nan),
                 "Time": f"{words[verdict.within_time]} ({seconds:,.10g} s)",
@@ -421,7 +410,7 @@ def _history(results: Results) -> Iterator[Table]:
     runs = results.history if len(results.history) > 1 else []
     costs = [(run.name, r, r.cost) for run in runs for r in run.records if r.cost]
     for hardware, own in grouped(costs, lambda item: name_hardware(item[2])).items():
-        series = grouped(own, lambda item: (name_protector(item[1]), _workload(item[1]), item[0]))
+        series = grouped(own, lambda item: (name_protector(item[1]), item[1].clip.workload, item[0]))
         rows = []
         for key, members in sorted(series.items(), key=lambda item: item[0][:2]):
             seconds = figure(float(np.mean([cost.protect_seconds for *_, cost in members])))

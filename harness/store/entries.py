@@ -8,7 +8,6 @@ import hashlib
 import math
 import zipfile
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import BytesIO
@@ -38,8 +37,9 @@ from uvcg.harness.store.results import Results, load_results
 from uvcg.harness.util.errors import InputError, suggest
 from uvcg.harness.util.files import write_atomically
 from uvcg.harness.util.frames import Pixels, pixel_digest
+from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.terms import CONTROL_ROLES, Stored
-from uvcg.harness.util.wording import describe_shape, plain
+from uvcg.harness.util.wording import plain
 
 Differences = NDArray[np.int8]
 """The protected frames less the clean ones, in levels, shaped (T, H, W, 3)."""
@@ -214,13 +214,10 @@ def submit(folder: Path, output: Path, protector: str | None = None) -> Entry:
     """
     results = load_results([folder])
     records = _records_of(results, protector)
-    if unfinished := [record for record in records if record.status == "failed"]:
-        record = unfinished[0]
-        raise InputError(f"{record.clip.name} failed ({record.reason}): mend that and run again")
-    groups = defaultdict(list)
-    for record in records:
-        if record.status == "ok":
-            groups[record.clip.name, record.epsilon, record.seed].append(record)
+    if failed := next((record for record in records if record.status == "failed"), None):
+        raise InputError(f"{failed.clip.name} failed ({failed.reason}): mend that and run again")
+    done = [record for record in records if record.status == "ok"]
+    groups = grouped(done, lambda record: (record.clip.name, record.epsilon, record.seed))
     packed = [_pack(results, group) for _, group in sorted(groups.items())]
     try:
         entry = Entry(
@@ -236,11 +233,8 @@ def submit(folder: Path, output: Path, protector: str | None = None) -> Entry:
 
 
 def _records_of(results: Results, wanted: str | None) -> list[Record]:
-    defences = defaultdict(list)
-    for record in results.records:
-        if record.protector.role not in CONTROL_ROLES:
-            label = record.protector.label
-            defences[label, record.surrogate].append(record)
+    own = [record for record in results.records if record.protector.role not in CONTROL_ROLES]
+    defences = grouped(own, lambda record: (record.protector.label, record.surrogate))
     # The surrogate is named only where it is what tells two defences apart.
     labels = [label for label, _ in defences]
     named = {
@@ -274,7 +268,7 @@ def _pack(results: Results, records: list[Record]) -> tuple[Perturbation, Differ
     original, protected = (previews.read_preview(files[role]) for role in ("original", "protected"))
     if original is None or protected is None or pixel_digest(original) != clip.sha256:
         raise InputError(
-            f"{clip.name} has {describe_shape((clip.frames, clip.height, clip.width))}, or damaged "
+            f"{clip.name} has {clip.workload}, or damaged "
             f"previews. An entry's clips may have {previews.MAX_FRAMES} frames, "
             f"{previews.MAX_SIDE} pixels a side and {previews.MAX_LOSSLESS_PIXELS:,} in all"
         )

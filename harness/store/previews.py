@@ -9,11 +9,10 @@ from io import BytesIO
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
-from uvcg.harness.store.records import Record, Role
 from uvcg.harness.util.files import write_atomically
+from uvcg.harness.util.frames import Pixels
 
 MAX_FRAMES = 32
 MAX_SIDE = 256
@@ -21,7 +20,7 @@ MAX_LOSSLESS_PIXELS = 8 * MAX_SIDE**2
 PREVIEW_NAME = re.compile(r"[0-9a-f]{24}-(?P<frames>[1-9][0-9]?)\.(png|jpg)")
 
 
-def save_preview(folder: Path, pixels: NDArray[np.uint8]) -> str:
+def save_preview(folder: Path, pixels: Pixels) -> str:
     """Store frames shaped (T, H, W, 3), and return the file's path relative to `folder`.
 
     Only a long clip's opening is kept, since dropping frames in between would look like flicker.
@@ -43,7 +42,7 @@ def save_preview(folder: Path, pixels: NDArray[np.uint8]) -> str:
     return relative
 
 
-def _shrink(frame: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def _shrink(frame: Pixels) -> Pixels:
     image = Image.fromarray(frame)
     image.thumbnail((MAX_SIDE, MAX_SIDE), Image.Resampling.LANCZOS)
     return np.asarray(image)
@@ -54,7 +53,7 @@ def frame_count(preview: Path) -> int:
     return int(preview.stem.rpartition("-")[2])
 
 
-def read_preview(preview: Path) -> NDArray[np.uint8] | None:
+def read_preview(preview: Path) -> Pixels | None:
     """The frames, shaped (T, H, W, 3), or None if the file is not a filmstrip that we wrote."""
     try:
         with Image.open(preview, formats=["PNG", "JPEG"]) as strip:
@@ -64,15 +63,3 @@ def read_preview(preview: Path) -> NDArray[np.uint8] | None:
             return pixels.reshape(frame_count(preview), -1, strip.width, 3)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         return None
-
-
-def role_names(record: Record) -> dict[Role, str]:
-    """The title of each of a record's previews. An edit with no prompt is a reconstruction."""
-    output = "edit" if record.prompt else "reconstruction"
-    return {
-        "original": "Original",
-        "protected": "Protected",
-        "clean_edit": f"Clean {output}",
-        "protected_edit": f"Protected {output}",
-        "perturbation": "Perturbation, amplified",
-    }

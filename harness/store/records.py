@@ -22,6 +22,7 @@ from uvcg.harness.util.terms import (
     Scope,
     Stored,
 )
+from uvcg.harness.util.wording import describe_shape
 
 FORMAT: Final = 3
 
@@ -106,6 +107,11 @@ class ClipInfo(Stored):
     target_sha256: str | None = None
     mask_source: str | None = None
     mask_sha256: str | None = None
+
+    @property
+    def workload(self) -> str:
+        """Its length and size in words, such as "8 frames of 96×96"."""
+        return describe_shape((self.frames, self.height, self.width))
 
 
 class Settings(Stored):
@@ -306,12 +312,10 @@ class Manifest(Stored):
 
 def spell(parameters: Mapping[str, JsonValue]) -> str:
     """Parameters as text, such as "crf=23, preset=fast", in a fixed order."""
-    return ", ".join(
-        [
-            f"{key}={value if isinstance(value, str) else to_json(value).decode()}"
-            for key, value in sorted(parameters.items())
-        ]
-    )
+    texts = []
+    for key, value in sorted(parameters.items()):
+        texts.append(f"{key}={value if isinstance(value, str) else to_json(value).decode()}")
+    return ", ".join(texts)
 
 
 def method_label(name: str, settings: Mapping[str, JsonValue]) -> str:

@@ -3,13 +3,14 @@
 They may be a stranger's, so only JSON is parsed, and no link is followed out of a folder.
 """
 
+import gc
 import json
 import os
 import secrets
 import shutil
 import stat
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -17,23 +18,20 @@ from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
+from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from uvcg.harness.store.previews import PREVIEW_NAME
 from uvcg.harness.store.records import FORMAT, Manifest, Record, Role
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.files import write_atomically
+from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.wording import plain
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
-class _ExtraInfo(BaseModel):
-    records: list[Record] = []
-
-
 class _Benchmark(BaseModel):
-    extra_info: _ExtraInfo = _ExtraInfo()
+    records: list[Record] = Field([], validation_alias=AliasPath("extra_info", "records"))
 
 
 class _SavedFile(BaseModel):
@@ -76,6 +74,19 @@ class Results:
         return {role: found[name] for role, name in record.previews.items() if name in found}
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would walk every record again as more objects are made."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@collector_paused()
 def load_results(paths: str | Path | Sequence[str | Path]) -> Results:
     """Merge result folders and saved benchmark files.
 
@@ -91,7 +102,7 @@ def load_results(paths: str | Path | Sequence[str | Path]) -> Results:
         overridden=overridden,
         manifests=[manifest for part in parts for manifest in part.manifests],
         preview_files={name: file for part in parts for name, file in part.preview_files.items()},
-        history=_in_order(run for part in parts for run in part.history),
+        history=oldest_first(run for part in parts for run in part.history),
         attempted=frozenset(record.id for part in parts for record in part.records),
     )
 
@@ -118,18 +129,13 @@ def _explain(error: ValidationError, path: Path, kind: str) -> str:
 
 
 def _load(path: Path) -> Results:
-    if path.is_file():
-        run = _read_saved_run(path)
-        return Results(run.records, history=[run]) if run else _none(path)
-    if not path.is_dir():
+    if not path.exists():
         raise InputError(plain(f"{path} does not exist; give a result folder or a saved benchmark"))
     try:
-        return _load_result_folder(path) or _load_saved_runs(path) or _none(path)
+        if results := _load_result_folder(path) or _load_saved_runs(path):
+            return results
     except OSError as error:
         raise InputError(plain(f"cannot read {error.filename}: {error.strerror}")) from error
-
-
-def _none(path: Path) -> Results:
     remedy = "make some with `uvcg run` or `pytest suites/ --benchmark-save`"
     raise InputError(plain(f"{path} holds no records; {remedy}"))
 
@@ -138,25 +144,26 @@ def _load_result_folder(folder: Path) -> Results | None:
     if not (folder / "records").is_dir():
         return None
     files = sorted(_plain(folder / "records").glob("[!.]*.json"), key=str)
-    if not (records := [read_model(Record, _plain(file), "a record") for file in files]):
-        return None
-    manifest = folder / "manifest.json"
-    manifests = [read_model(Manifest, _plain(manifest), "a manifest")] if manifest.exists() else []
-    return Results(records, manifests, _find_previews(folder))
+    records = [read_model(Record, _plain(file), "a record") for file in files]
+    manifests = [
+        read_model(Manifest, _plain(f), "a manifest") for f in folder.glob("manifest.json")
+    ]
+    return Results(records, manifests, _find_previews(folder)) if records else None
 
 
-def _load_saved_runs(folder: Path) -> Results | None:
-    machines = [path for path in folder.iterdir() if path.is_dir() and not path.is_symlink()]
-    files = [file for path in (folder, *machines) for file in path.glob("[0-9]" * 4 + "_*.json")]
-    history = _in_order(filter(None, (_read_saved_run(_plain(file)) for file in files)))
+def _load_saved_runs(path: Path) -> Results | None:
+    files, runs = [path], []
+    if not path.is_file():
+        machines = [each for each in path.iterdir() if each.is_dir() and not each.is_symlink()]
+        files = [
+            _plain(f) for each in (path, *machines) for f in each.glob("[0-9]" * 4 + "_*.json")
+        ]
+    for file in files:
+        saved = read_model(_SavedFile, file, "a saved benchmark")
+        timed = [record for case in saved.benchmarks for record in case.records]
+        runs.append(SavedRun(file.stem, timed + saved.untimed_records))
+    history = oldest_first(run for run in runs if run.records)
     return Results(history[-1].records, history=history) if history else None
-
-
-def _read_saved_run(path: Path) -> SavedRun | None:
-    saved = read_model(_SavedFile, path, "a saved benchmark")
-    records = [record for case in saved.benchmarks for record in case.extra_info.records]
-    records += saved.untimed_records
-    return SavedRun(path.stem, records) if records else None
 
 
 def _plain(path: Path) -> Path:
@@ -177,26 +184,17 @@ def _find_previews(folder: Path) -> dict[str, Path]:
 
 
 def _best_attempts(records: Iterable[Record]) -> tuple[list[Record], list[tuple[Record, Record]]]:
-    cells: dict[str, list[Record]] = defaultdict(list)
-    for record in records:
-        cells[record.key].append(record)
     kept, overridden = [], []
-    for attempts in cells.values():
+    for attempts in grouped(records, lambda record: record.key).values():
         *losers, best = sorted(attempts, key=lambda r: (r.status == "ok", r.created))
         kept.append(best)
         overridden += [(old, best) for old in losers if old.scores.items() - best.scores.items()]
     return kept, overridden
 
 
-def _in_order(runs: Iterable[SavedRun]) -> list[SavedRun]:
+def oldest_first(runs: Iterable[SavedRun]) -> list[SavedRun]:
+    """Sort runs by when they finished."""
     return sorted(runs, key=lambda run: (run.finished, run.name))
-
-
-REPORT_NAMES = (
-    "index.html",
-    "frames.png",
-    *(f"leaderboard.{suffix}" for suffix in ("csv", "json", "md", "tex")),
-)
 
 
 class _Export(BaseModel):
@@ -207,21 +205,21 @@ class _Export(BaseModel):
     unfinished: list[object]
 
 
-def refuse_foreign(out: Path, names: Iterable[str]) -> None:
-    """Refuse a folder that already has a file of one of these names."""
-    for name in names:
+def _refuse_foreign(out: Path, *others: str) -> None:
+    """Refuse a folder that already has a file of a report's names, or of these others."""
+    tables = [f"leaderboard.{suffix}" for suffix in ("csv", "json", "md", "tex")]
+    for name in "index.html", "frames.png", *tables, *others:
         if (out / name).exists():
             raise InputError(f"{out} has its own {name}: choose another --out")
 
 
-def holds_our_output(out: Path) -> bool:
-    """Whether a run or a report has been written to the folder."""
-    marks: dict[str, type[BaseModel]] = {"manifest.json": Manifest, "leaderboard.json": _Export}
-    for name, model in marks.items():
+def refuse_foreign_report(out: Path) -> None:
+    """Refuse a folder in which a report would overwrite files that no run or report wrote."""
+    for name, model in ("manifest.json", Manifest), ("leaderboard.json", _Export):
         with suppress(InputError):
             read_model(model, out / name, name)
-            return True
-    return False
+            return
+    _refuse_foreign(out)
 
 
 @dataclass(frozen=True)
@@ -229,10 +227,6 @@ class ResultFolder:
     """The folder that a run writes its manifest, records and previews to."""
 
     path: Path
-
-    @property
-    def _tasks(self) -> Path:
-        return self.path / ".tasks"
 
     def record_path(self, cell_id: str) -> Path:
         """Where a cell's record is, or will be."""
@@ -255,18 +249,14 @@ class ResultFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file: give --out a folder")
         if not (self.path / "manifest.json").exists():
-            refuse_foreign(self.path, [*REPORT_NAMES, "records"])
-        lock = FileLock(self.path / ".lock", blocking=False)
+            _refuse_foreign(self.path, "records")
         try:
-            lock.acquire()
+            held = FileLock(self.path / ".lock", blocking=False).acquire()
         except Timeout:
-            raise InputError(
-                f"another run is writing to {self.path}: wait for it, or choose another --out"
-            ) from None
-        try:
+            remedy = "wait for it, or choose another --out"
+            raise InputError(f"another run is writing to {self.path}: {remedy}") from None
+        with held:
             yield
-        finally:
-            lock.release()
 
     def begin(self, manifest: Manifest, current: dict[str, str]) -> int:
         """Leave only the finished records whose `inputs` are `current`, by cell id.
@@ -296,7 +286,7 @@ class ResultFolder:
     @contextmanager
     def working_on(self, description: str, cell_ids: list[str]) -> Iterator[None]:
         """Mark a task and its cells as running, for as long as the block lasts."""
-        marker = self._tasks / f"{secrets.token_hex(8)}.running"
+        marker = self.path / ".tasks" / f"{secrets.token_hex(8)}.running"
         # The lock dies with its process, so a killed task never looks like a running one.
         with FileLock(marker.with_suffix(".lock")):
             write_atomically(marker, json.dumps([description, cell_ids]))
@@ -306,7 +296,7 @@ class ResultFolder:
     def running(self) -> dict[str, list[str]]:
         """The cell ids of each task under way, by its description. Any node can read them."""
         running = {}
-        for marker in self._tasks.glob("*.running"):
+        for marker in self.path.glob(".tasks/*.running"):
             try:
                 with FileLock(marker.with_suffix(".lock"), blocking=False):
                     pass
@@ -318,7 +308,7 @@ class ResultFolder:
 
     def end(self) -> None:
         """Remove the marks of the run's tasks."""
-        shutil.rmtree(self._tasks, ignore_errors=True)
+        shutil.rmtree(self.path / ".tasks", ignore_errors=True)
 
     def status(self) -> Counter[str]:
         """The planned cells that are done, skipped, failed, running and remaining."""
@@ -327,10 +317,9 @@ class ResultFolder:
         except (OSError, ValidationError):
             raise InputError(f"{self.path} is not a result folder: give a run's --out") from None
         running = {cell for cells in self.running().values() for cell in cells}
-        recorded = {file.stem for file in (self.path / "records").glob("*.json")}
         counts = Counter(dict.fromkeys(("done", "skipped", "failed", "running", "remaining"), 0))
         for cell in manifest.cells:
-            if cell in recorded and (record := self.read(cell)):
+            if record := self.read(cell):
                 counts["done" if record.status == "ok" else record.status] += 1
             else:
                 counts["running" if cell in running else "remaining"] += 1

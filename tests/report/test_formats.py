@@ -113,13 +113,6 @@ def test_a_narrow_terminal_cuts_no_figure_short_and_obeys_no_markup(written):
     assert "\x1b" not in text
 
 
-def test_a_huge_sweep_is_cut_short_only_in_the_terminal(tmp_path):
-    cell = {"scores": {"lpips-vgg": 0.1}, "cost": None, "editor": None}
-    records = [make_record(method("uvcg", steps=steps), **cell) for steps in range(100)]
-    assert "And 60 more" in command("report", write_folder(tmp_path, records))
-    assert (tmp_path / "leaderboard.md").read_text("utf-8").count("(steps=") == 200
-
-
 def test_the_frame_grid_shows_each_editors_edits_and_survives_a_damaged_preview(run_with_previews):
     run_with_previews({"uvcg": 0.5, "noise": 0.1}, editor="sdedit")
     folder = run_with_previews({"uvcg": 0.7, "noise": 0.2}, editor="tokenflow")

@@ -29,7 +29,7 @@ def test_the_five_roles_play_in_step(opened):
     assert page.evaluate(COLOURS) == [[30, 0]] * 3 + [[30, 50], [30, 0]]
     page.locator("select[name=protector]").select_option("noise")
     page.wait_for_function(f"({COLOURS})().join() === '30,0,30,0,30,0,30,10,30,0'")
-    assert page.locator(".panes figcaption").nth(3).inner_text() == "Protected reconstruction"
+    assert page.locator(".panes figcaption").nth(3).inner_text() == "Protected edit"
     for button, red in [("Step forward", 40), ("Step back", 30), ("Step back", 20)]:
         page.get_by_label(button).click()
         assert page.evaluate(COLOURS)[0][0] == red
@@ -78,17 +78,12 @@ def test_names_stay_text_and_fit_a_phone(opened):
     assert clean["y"] == protected["y"]
 
 
-def test_previews_too_many_to_embed_are_copied_beside_the_page(opened, monkeypatch, tmp_path):
+def test_previews_too_many_to_embed_lie_beside_the_page_which_says_when_they_are_missing(
+    opened, browser, monkeypatch, tmp_path
+):
     monkeypatch.setattr(index, "EMBEDDED_BYTES", 0)
     assert "data:image/png" not in opened({"uvcg": 0.5}).content()
     assert len(list((tmp_path / "out" / "previews").iterdir())) == 2
-
-
-def test_a_page_copied_without_its_previews_says_so(
-    browser, run_with_previews, monkeypatch, tmp_path
-):
-    monkeypatch.setattr(index, "EMBEDDED_BYTES", 0)
-    command("report", run_with_previews({"uvcg": 0.5}), "--out", tmp_path / "out")
     with browser.new_page(offline=True) as page:
         page.goto((tmp_path / "out" / "index.html").rename(tmp_path / "copy.html").as_uri())
         page.locator(".player").scroll_into_view_if_needed()

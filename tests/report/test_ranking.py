@@ -9,9 +9,9 @@ import pandas
 import pytest
 
 import uvcg
-from support.records import GPU, make_cost, make_record, method, metric
-from support.reports import entries
-from uvcg.harness.store.records import EncoderInfo
+from support.records import GPU, make_cost, make_record, method, metric, write_folder
+from support.reports import command, entries
+from uvcg.harness.store.records import EditCost, EncoderInfo
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -216,6 +216,37 @@ def test_a_victim_that_fails_by_itself_ranks_nothing(decibels, rank):
     """Added noise, which no victim reproduces, is not held against it."""
     noisy = erasing("uvcg", 0.5, scores={"psnr-unedited": 15}, countermeasure="gaussian-noise")
     assert ranks([erasing("uvcg", 0.7, scores={"psnr-unedited": decibels}), noisy]) == [rank, rank]
+
+
+def redraw(protector, erased, lost=None, decibels=12):
+    """An unprompted edit, which by default changes the clip too much to pass for a copy."""
+    scores = {"psnr-unedited": decibels} | ({} if lost is None else {"scene-lost": lost})
+    metrics = {name: metric(name) for name in ("scene-lost", "content-erased", "psnr")}
+    return erasing(protector, erased, editor="sdedit", scores=scores, metrics=metrics)
+
+
+def test_an_unprompted_editor_ranks_by_scene_lost_whatever_its_psnr():
+    found = entries([redraw("uvcg", 0.9, lost=0.2), redraw("mine", 0.1, lost=0.6)])
+    places = {name: (row["rank"], row["ranked_by"]) for name, row in found.items()}
+    assert places == {"mine": (1, "scene-lost"), "uvcg": (2, "scene-lost")}
+
+
+def test_latents_never_rank_in_place_of_a_missing_scene_lost(tmp_path):
+    row = entries([redraw("uvcg", 0.9, decibels=30)])["uvcg"]
+    assert (row["rank"], row["ranked_by"], row["content-erased"]) == (None, None, 0.9)
+    printed = command("report", write_folder(tmp_path, [redraw("uvcg", 0.9)]))
+    assert "no clean edit keeps enough of its scene" in " ".join(printed.split())
+
+
+def test_an_edits_cost_follows_the_protections_and_its_memory_is_the_clean_edits():
+    def spent(seconds, memory):
+        fixed = {"gpu_seconds": None, "baseline_memory_bytes": 0, "hardware": GPU}
+        return EditCost(edit_seconds=seconds, peak_memory_bytes=memory, **fixed)
+
+    costs = {"edit_cost": spent(3, 900), "clean_edit_cost": spent(4, 500)}
+    row = entries([make_record("imported", cost=None, **costs), make_record(**costs)])["uvcg"]
+    assert (row["edit_seconds"], row["edit_peak_memory_bytes"]) == (3, 500)
+    assert list(row).index("edit_seconds") == list(row).index("peak_memory_bytes") + 1
 
 
 def test_prompted_editors_rank_by_the_drop_over_the_edits_that_worked():

@@ -31,6 +31,7 @@ SCOPES = {
     "latent-pull": "latent",
     "latent-shift": "latent",
     "prompt-consistency": "clip",
+    "scene-lost": "edit",
 }
 ROLES = {
     "none": "unprotected",
@@ -40,6 +41,7 @@ ROLES = {
     "pattern": "pattern",
     "uvcg": "reference",
     "content-erased": "erasure",
+    "scene-lost": "scene",
     "prompt-consistency": "prompt",
     "lpips-vgg": "perceptual",
     "psnr": "fidelity",
@@ -62,7 +64,7 @@ def metric(name, revision="1"):
         name=name,
         role=ROLES.get(name),
         scope=SCOPES.get(name, "pair"),
-        stronger="higher" if name.startswith(("lpips", "latent", "content")) else "lower",
+        stronger="higher" if name.startswith(("lpips", "latent", "content", "scene")) else "lower",
         models=[ModelInfo(name=name, source=f"test/{name}", revision=revision)],
     )
 

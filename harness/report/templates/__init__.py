@@ -1,1 +1,0 @@
-"""The pages' markup, styles and scripts."""

@@ -15,9 +15,9 @@ from rich.console import Console
 
 from uvcg.harness.report.formats import BLANK, Table, markdown_table, print_table
 from uvcg.harness.store.records import SECOND_SEED, MethodInfo, Record, distinguishing, spell
-from uvcg.harness.store.results import SavedRun, load_results
+from uvcg.harness.store.results import SavedRun, load_results, oldest_first
 from uvcg.harness.util.grouping import grouped
-from uvcg.harness.util.wording import counted, describe_shape, escape_markdown, plain
+from uvcg.harness.util.wording import counted, escape_markdown, plain
 
 _Pair = tuple[Record, Record]
 
@@ -98,7 +98,7 @@ def read_runs(path: Path) -> list[SavedRun]:
     for place in [records.parent for records in inner] or [path]:
         results = load_results(place)
         runs += results.history or [SavedRun(str(place), results.records)]
-    return sorted(runs, key=lambda run: (run.finished, run.name))
+    return oldest_first(runs)
 
 
 def choose_baseline(runs: Sequence[SavedRun], new: SavedRun) -> SavedRun | None:
@@ -147,7 +147,7 @@ class Comparison:
             records = [record for _, record in group if record]
             worked = [(a, b) for a, b in group if a and b and a.status == b.status == "ok"]
             findings = [*_unjudged(group, lost), *_changes(worked, tolerances, lost)]
-            workloads = sorted(set(map(_workload, records)))
+            workloads = sorted({record.clip.workload for record in records})
             self.subjects.append(Subject(*subject, workloads, [*findings, *_budget(records)]))
         joined = {record.suite for _, record in pairs}
         first = [subject for subject in self.subjects if subject.suite not in joined]
@@ -345,7 +345,7 @@ def _obstacle(gate: _Gate, old: Record, new: Record) -> str | None:
             "metric": (metric, new.metrics.get(gate.metric)),
         }
         for kind, (a, b) in methods.items():
-            if a and b and (_changed(a, b) or _weights(a) != _weights(b) or _revised(a, b)):
+            if a and b and _is_revised(a, b):
                 return f"the {kind} changed"
         if metric.scope == "latent" and (a_judge := old.judge) and (b_judge := new.judge):
             field = "fingerprint" if a_judge.fingerprint and b_judge.fingerprint else "name"
@@ -359,12 +359,10 @@ def _obstacle(gate: _Gate, old: Record, new: Record) -> str | None:
     return None
 
 
-def _weights(method: MethodInfo) -> list[tuple[str, str]]:
-    return [(model.source, model.revision) for model in method.models]
-
-
-def _revised(old: MethodInfo, new: MethodInfo) -> bool:
-    return None not in (old.version, new.version) and old.version != new.version
+def _is_revised(old: MethodInfo, new: MethodInfo) -> bool:
+    """Whether a method's parameters, weights or declared version changed."""
+    is_newer = None not in (old.version, new.version) and old.version != new.version
+    return is_newer or bool(_changed(old, new)) or old.weights != new.weights
 
 
 def _means(figures: list[tuple[float, float]]) -> tuple[float, float]:
@@ -406,10 +404,6 @@ def _setting(record: Record) -> str:
     methods = record.countermeasure, record.editor
     labels = [method.label for method in methods if method and method.role != "lossless"]
     return ", ".join(filter(None, [*labels, record.victim, f"ε {record.epsilon}"]))
-
-
-def _workload(record: Record) -> str:
-    return describe_shape((record.clip.frames, record.clip.height, record.clip.width))
 
 
 def _name_workloads(subjects: Iterable[Subject]) -> str:

@@ -117,11 +117,6 @@ def name_hardware(cost: Cost | EditCost) -> str:
     return f"{hardware.name} ({hardware.device}, {hardware.dtype}, threads: {hardware.threads})"
 
 
-def weights_of(method: MethodInfo | None) -> str:
-    """Name the source and revision of each of a method's models."""
-    return ", ".join([f"{m.source}@{m.revision}" for m in method.models]) if method else ""
-
-
 def long_frame(records: Sequence[Record]) -> tuple[DataFrame, DataFrame, dict[str, Measure]]:
     """Return the frame of figures, the frame of standings, and the measures by name.
 
@@ -216,8 +211,8 @@ def _standings(records: Sequence[Record], clips: dict[str, str]) -> Iterator[dic
             "judges_edit": any(
                 m.role == "scene" for r in own for m in r.metrics.values() if editor
             ),
-            "is_mixed": len({(r.protector.code, weights_of(r.protector)) for r in done}) > 1,
-            "editor_weights": {weights_of(record.editor) for record in done},
+            "is_mixed": len({(r.protector.code, r.protector.weights) for r in done}) > 1,
+            "editor_weights": {record.editor.weights for record in done if record.editor},
             "attempted": {clips[record.clip.sha256] for record in own},
             "records": sorted(own, key=trial_of),
         }
@@ -247,7 +242,7 @@ def _order(row: dict[str, Any]) -> tuple[object, ...]:
 def _variant_of(metric: MetricInfo) -> str:
     """Spell out all that decides what a metric's scores mean."""
     version = f"version {metric.version}" if (metric.version or 1) > 1 else ""
-    return ", ".join(filter(None, [spell(metric.parameters), weights_of(metric), version]))
+    return ", ".join(filter(None, [spell(metric.parameters), metric.weights, version]))
 
 
 def _measures(metrics: Mapping[Origin, MetricInfo | None]) -> dict[Origin, list[Measure]]:

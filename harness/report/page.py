@@ -10,9 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from uvcg.harness.report.frame import name_cell, name_protector
 from uvcg.harness.report.ranking import Leaderboard
-from uvcg.harness.store.previews import frame_count
 from uvcg.harness.store.records import Record, Role, prompt_of
-from uvcg.harness.store.results import Results
+from uvcg.harness.store.results import Results, frame_count
 from uvcg.harness.util.files import write_atomically
 from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.wording import plain

@@ -16,8 +16,8 @@ from pandas import DataFrame
 from uvcg.harness.report.frame import SECONDS, Measure, trial_of
 from uvcg.harness.report.ranking import Leaderboard
 from uvcg.harness.report.tables import heading, sweeps, visibility_measures
-from uvcg.harness.store.previews import read_preview
 from uvcg.harness.store.records import Record, Role
+from uvcg.harness.store.results import read_preview
 from uvcg.harness.util.wording import plain
 
 KINDS = ("visibility", "time")

@@ -12,9 +12,8 @@ import pydantic
 from uvcg.harness.report.formats import BLANK, Table
 from uvcg.harness.report.frame import name_cell, name_protector, setting_of, trial_of
 from uvcg.harness.report.page import data_url, render
-from uvcg.harness.store.previews import frame_count
 from uvcg.harness.store.records import Record
-from uvcg.harness.store.results import Results, read_model
+from uvcg.harness.store.results import Results, frame_count, read_model
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.files import write_atomically
 from uvcg.harness.util.grouping import grouped

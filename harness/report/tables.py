@@ -408,9 +408,9 @@ def _budgets(records: Iterable[Record]) -> Iterator[Table]:
 def _history(results: Results) -> Iterator[Table]:
     """For each kind of hardware, list the costs of the saved runs, if there are several."""
     runs = results.history if len(results.history) > 1 else []
-    costs = [(run.name, r, r.cost) for run in runs for r in run.records if r.cost]
+    costs = [(r, run.name, r.cost) for run in runs for r in run.records if r.cost]
     for hardware, own in grouped(costs, lambda item: name_hardware(item[2])).items():
-        series = grouped(own, lambda item: (name_protector(item[1]), item[1].clip.workload, item[0]))
+        series = grouped(own, lambda row: (name_protector(row[0]), row[0].clip.workload, row[1]))
         rows = []
         for key, members in sorted(series.items(), key=lambda item: item[0][:2]):
             seconds = figure(float(np.mean([cost.protect_seconds for *_, cost in members])))

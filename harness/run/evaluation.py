@@ -14,8 +14,8 @@ from uvcg.harness.media.source import fit
 from uvcg.harness.run.protection import protected
 from uvcg.harness.run.stages import Editing, HashedPixels, after_countermeasure, reframed, scored
 from uvcg.harness.store.environment import environment
-from uvcg.harness.store.previews import MAX_FRAMES, save_preview
 from uvcg.harness.store.records import EditCost, Record, Role
+from uvcg.harness.store.results import MAX_FRAMES, save_preview
 from uvcg.harness.suite.cells import Cell
 from uvcg.harness.suite.methods import ResolvedMethod, missing_needs
 from uvcg.harness.util.errors import ContractError, IncompatibleError, explained, is_disk_full

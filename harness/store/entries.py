@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import BeforeValidator, Field, FiniteFloat, ValidationError, model_validator
 
-from uvcg.harness.store import previews
 from uvcg.harness.store.migrations import upgrade_cost
 from uvcg.harness.store.records import (
     ClipInfo,
@@ -33,7 +32,7 @@ from uvcg.harness.store.records import (
     prompt_of,
     spell,
 )
-from uvcg.harness.store.results import Results, load_results
+from uvcg.harness.store.results import PREVIEW_LIMITS, Results, load_results, read_preview
 from uvcg.harness.util.errors import InputError, suggest
 from uvcg.harness.util.files import write_atomically
 from uvcg.harness.util.frames import Pixels, pixel_digest
@@ -265,13 +264,10 @@ def _pack(results: Results, records: list[Record]) -> tuple[Perturbation, Differ
     files = results.previews(record)
     if not {"original", "protected"} <= files.keys():
         raise InputError(f"the previews of {clip.name} are missing: repeat the run in a new folder")
-    original, protected = (previews.read_preview(files[role]) for role in ("original", "protected"))
+    original, protected = (read_preview(files[role]) for role in ("original", "protected"))
     if original is None or protected is None or pixel_digest(original) != clip.sha256:
-        raise InputError(
-            f"{clip.name} has {clip.workload}, or damaged "
-            f"previews. An entry's clips may have {previews.MAX_FRAMES} frames, "
-            f"{previews.MAX_SIDE} pixels a side and {previews.MAX_LOSSLESS_PIXELS:,} in all"
-        )
+        cause = f"{clip.name} has {clip.workload}, or damaged previews"
+        raise InputError(f"{cause}. An entry's clips may have {PREVIEW_LIMITS}")
     # A row that an entry supplied was only scored here, so it keeps its maker's provenance.
     cost, as_measured = record.cost, {"self_reported": False, "reported_from": None}
     perturbation = Perturbation(

@@ -81,6 +81,11 @@ class MethodInfo(Stored):
         """Its name with its overrides, such as `uvcg(steps=50)`."""
         return method_label(self.name, self.overrides)
 
+    @property
+    def weights(self) -> str:
+        """The source and revision of each of its models."""
+        return ", ".join([f"{model.source}@{model.revision}" for model in self.models])
+
 
 class MetricInfo(MethodInfo):
     """A metric, with what reports must know to read its scores."""

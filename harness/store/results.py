@@ -1,11 +1,15 @@
 """Result folders and saved pytest-benchmark files: writing them, and opening them again.
 
-They may be a stranger's, so only JSON is parsed, and no link is followed out of a folder.
+They may be a stranger's, so only JSON and images are parsed, and no link is followed out of a
+folder. A preview is a filmstrip: one image with a clip's frames from top to bottom. Unlike videos,
+several strips can be shown at exactly the same frame, in any browser, from disk.
 """
 
 import gc
+import hashlib
 import json
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -14,18 +18,73 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 from filelock import FileLock, Timeout
+from PIL import Image
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
-from uvcg.harness.store.previews import PREVIEW_NAME
 from uvcg.harness.store.records import FORMAT, Manifest, Record, Role
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.files import write_atomically
+from uvcg.harness.util.frames import Pixels
 from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.wording import plain
+
+MAX_FRAMES = 32
+MAX_SIDE = 256
+MAX_LOSSLESS_PIXELS = 8 * MAX_SIDE**2
+PREVIEW_LIMITS = f"{MAX_FRAMES} frames, {MAX_SIDE} pixels a side and {MAX_LOSSLESS_PIXELS:,} in all"
+_PREVIEW_NAME = re.compile(r"[0-9a-f]{24}-[1-9][0-9]?\.(png|jpg)")
+
+
+def save_preview(folder: Path, pixels: Pixels) -> str:
+    """Store frames shaped (T, H, W, 3), and return the file's path relative to `folder`.
+
+    Only a long clip's opening is kept, since dropping frames in between would look like flicker.
+    """
+    pixels = np.ascontiguousarray(pixels[:MAX_FRAMES])
+    count, height, width, _ = pixels.shape
+    lossless = max(height, width) <= MAX_SIDE and count * height * width <= MAX_LOSSLESS_PIXELS
+    digest = hashlib.sha256(str(pixels.shape).encode())
+    digest.update(pixels.data)
+    relative = f"previews/{digest.hexdigest()[:24]}-{count}.{'png' if lossless else 'jpg'}"
+    if not (folder / relative).is_file():
+        strip = Image.fromarray(np.concatenate([_shrink(frame) for frame in pixels]))
+        content = BytesIO()
+        if lossless:
+            strip.save(content, "PNG")
+        else:
+            strip.save(content, "JPEG", quality=85, subsampling=0)
+        write_atomically(folder / relative, content.getvalue())
+    return relative
+
+
+def _shrink(frame: Pixels) -> Pixels:
+    image = Image.fromarray(frame)
+    image.thumbnail((MAX_SIDE, MAX_SIDE), Image.Resampling.LANCZOS)
+    return np.asarray(image)
+
+
+def frame_count(preview: Path) -> int:
+    """How many frames a filmstrip holds, which its name tells."""
+    return int(preview.stem.rpartition("-")[2])
+
+
+def read_preview(preview: Path) -> Pixels | None:
+    """The frames, shaped (T, H, W, 3), or None if the file is not a filmstrip that we wrote."""
+    try:
+        with Image.open(preview, formats=["PNG", "JPEG"]) as strip:
+            if strip.width > MAX_SIDE or strip.height > MAX_SIDE * MAX_FRAMES:
+                return None
+            pixels = np.asarray(strip.convert("RGB"))
+            return pixels.reshape(frame_count(preview), -1, strip.width, 3)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return None
+
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -180,7 +239,7 @@ def _find_previews(folder: Path) -> dict[str, Path]:
         return {}
     with os.scandir(previews) as entries:
         names = [entry.name for entry in entries if entry.is_file(follow_symlinks=False)]
-    return {f"previews/{name}": previews / name for name in names if PREVIEW_NAME.fullmatch(name)}
+    return {f"previews/{name}": previews / name for name in names if _PREVIEW_NAME.fullmatch(name)}
 
 
 def _best_attempts(records: Iterable[Record]) -> tuple[list[Record], list[tuple[Record, Record]]]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.records import make_record, write_folder
-from uvcg.harness.store.previews import save_preview
+from uvcg.harness.store.results import save_preview
 
 ROLES = ("original", "protected", "perturbation", "clean_edit", "protected_edit")
 

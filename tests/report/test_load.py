@@ -8,8 +8,8 @@ import pytest
 
 from support.records import make_record, method, write_folder, write_saved_run
 from uvcg import InputError, load_results
-from uvcg.harness.store.previews import MAX_FRAMES, MAX_SIDE, read_preview, save_preview
 from uvcg.harness.store.records import MethodInfo
+from uvcg.harness.store.results import MAX_FRAMES, MAX_SIDE, read_preview, save_preview
 from uvcg.harness.util.terms import Prompt
 
 LATER = "2025-06-01T00:00:00Z"

@@ -18,14 +18,14 @@ from uvcg import Prompt, Sample
 from uvcg.editors.sdedit import SDEdit
 from uvcg.harness.media.clip import read_clip
 from uvcg.harness.media.write import write_clip
-from uvcg.harness.models.autoencoder import (
+from uvcg.harness.models.vae import (
     Posterior,
     decode_latents,
     encode_posterior,
+    encoder_fingerprint,
     gaussian_like,
     seeded_generator,
 )
-from uvcg.harness.models.vae import encoder_fingerprint
 from uvcg.harness.util.files import digest, file_digest
 from uvcg.harness.util.frames import to_frames, to_pixels
 from uvcg.metrics.scene import SceneKept

@@ -23,9 +23,8 @@ from torch import Tensor
 
 with importable():
     from uvcg.harness.contracts import Protector, State, Window
-    from uvcg.harness.models.arrangement import Arrangement
     from uvcg.harness.models.device import describe_device, device, require_usable_gpu, synchronise
-    from uvcg.harness.models.encoder import Encoder
+    from uvcg.harness.models.encoder import Arrangement, Encoder
     from uvcg.harness.models.resident import release_models
     from uvcg.harness.models.vae import read_vae
     from uvcg.harness.util.errors import InputError

@@ -24,7 +24,6 @@ from torch.nn import functional
 
 from uvcg.harness import registry
 from uvcg.harness.contracts import Sample
-from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.device import device
 from uvcg.harness.models.embeddings import (
     DEFAULT_CLIP,
@@ -33,6 +32,7 @@ from uvcg.harness.models.embeddings import (
     load_clip,
     load_dino,
 )
+from uvcg.harness.models.vae import load_autoencoder
 from uvcg.harness.run.protection import ProtectorRun, protected_windows, warm_up
 from uvcg.harness.store.entries import read_differences, read_entry
 from uvcg.harness.store.environment import environment

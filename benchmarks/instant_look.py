@@ -12,7 +12,7 @@ from PIL import Image
 
 from uvcg.harness import registry
 from uvcg.harness.contracts import Sample
-from uvcg.harness.models.autoencoder import load_autoencoder
+from uvcg.harness.models.vae import load_autoencoder
 from uvcg.harness.run.protection import ProtectorRun, protected_windows
 from uvcg.harness.suite.footage import gather_footage
 from uvcg.harness.suite.load import load_suite

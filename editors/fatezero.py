@@ -20,10 +20,10 @@ from uvcg.editors.diffusion.attention import (
 from uvcg.editors.diffusion.diffusion_base import DiffusionEditor, Share
 from uvcg.editors.diffusion.fusion import Blend, Fusion
 from uvcg.editors.diffusion.inflation import TemporalBias, add_temporal_branches, pool_norms
-from uvcg.harness.models.autoencoder import encode_posterior, seeded_generator
 from uvcg.harness.models.denoiser import Denoiser, descent, guide
 from uvcg.harness.models.device import device
 from uvcg.harness.models.pipeline import require_standard_blocks
+from uvcg.harness.models.vae import encode_posterior, seeded_generator
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 

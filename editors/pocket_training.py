@@ -20,13 +20,12 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn import functional
 
-from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.checkpoint import public_name
 from uvcg.harness.models.device import device
 from uvcg.harness.models.encoder import load_encoder
 from uvcg.harness.models.optimiser import Optimiser
 from uvcg.harness.models.pocket import DESCRIPTION
-from uvcg.harness.models.vae import vae_strides
+from uvcg.harness.models.vae import load_autoencoder, vae_strides
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.files import file_digest
 from uvcg.harness.util.frames import to_frames

@@ -5,9 +5,8 @@ from typing import ClassVar
 from torch import Tensor
 
 from uvcg.harness.contracts import Editor
-from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.checkpoint import Checkpoint
-from uvcg.harness.models.vae import DEFAULT_VAE, vae_checkpoint
+from uvcg.harness.models.vae import DEFAULT_VAE, load_autoencoder, vae_checkpoint
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 

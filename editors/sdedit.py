@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from uvcg.editors.diffusion.diffusion_base import FRAMES_PER_PASS, DiffusionEditor
-from uvcg.harness.models.autoencoder import (
+from uvcg.harness.models.vae import (
     Posterior,
     encode_posterior,
     gaussian_like,

@@ -13,9 +13,9 @@ from uvcg.editors.diffusion.attention import (
     transformer_blocks,
 )
 from uvcg.editors.diffusion.diffusion_base import DiffusionEditor
-from uvcg.harness.models.autoencoder import gaussian_like, load_autoencoder, seeded_generator
 from uvcg.harness.models.denoiser import Denoiser
 from uvcg.harness.models.pipeline import scheduler_config
+from uvcg.harness.models.vae import gaussian_like, load_autoencoder, seeded_generator
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from uvcg.editors.diffusion.diffusion_base import FRAMES_PER_PASS, DiffusionEditor, Share
 from uvcg.editors.diffusion.propagation import Propagation, draw_keyframes
-from uvcg.harness.models.autoencoder import encode_posterior, seeded_generator
 from uvcg.harness.models.denoiser import Steps, descent, guide
 from uvcg.harness.models.pipeline import require_standard_blocks
+from uvcg.harness.models.vae import encode_posterior, seeded_generator
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 

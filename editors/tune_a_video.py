@@ -16,8 +16,8 @@ from uvcg.editors.diffusion.attention import (
 from uvcg.editors.diffusion.diffusion_base import DiffusionEditor, Guidance
 from uvcg.editors.diffusion.inflation import TemporalAttention, add_temporal_branches, pool_norms
 from uvcg.editors.diffusion.tuning import tune
-from uvcg.harness.models.autoencoder import Posterior, encode_posterior, seeded_generator
 from uvcg.harness.models.denoiser import Denoiser, Steps
+from uvcg.harness.models.vae import Posterior, encode_posterior, seeded_generator
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from uvcg.harness.contracts import Sample, StreamingMetric
-from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.resident import resident
+from uvcg.harness.models.vae import load_autoencoder
 from uvcg.harness.util.errors import IncompatibleError, InputError
 from uvcg.harness.util.frames import centred
 from uvcg.harness.util.shapes import is_flat

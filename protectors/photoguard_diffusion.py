@@ -7,14 +7,15 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from uvcg.harness.contracts import State, Window
-from uvcg.harness.models.autoencoder import Posterior, gaussian_like
 from uvcg.harness.models.checkpoint import Checkpoint
-from uvcg.harness.models.denoiser import Steps, descent
-from uvcg.harness.models.surrogate import (
+from uvcg.harness.models.denoiser import (
+    Steps,
+    descent,
     load_surrogate,
     require_surrogate,
     surrogate_checkpoints,
 )
+from uvcg.harness.models.vae import Posterior, gaussian_like
 from uvcg.harness.util.errors import ContractError
 from uvcg.harness.util.parameters import ModelName
 from uvcg.protectors.encoder_base import EncoderProtector

@@ -14,13 +14,14 @@ from torch.nn import functional
 
 from uvcg.harness.contracts import Window
 from uvcg.harness.models.checkpoint import Checkpoint
-from uvcg.harness.models.denoiser import Steps, descent
-from uvcg.harness.models.embeddings import DEFAULT_CLIP, clip_checkpoint, load_clip
-from uvcg.harness.models.surrogate import (
+from uvcg.harness.models.denoiser import (
+    Steps,
+    descent,
     load_surrogate,
     require_surrogate,
     surrogate_checkpoints,
 )
+from uvcg.harness.models.embeddings import DEFAULT_CLIP, clip_checkpoint, load_clip
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.files import data_folder
 from uvcg.harness.util.frames import to_frames

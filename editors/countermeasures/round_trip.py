@@ -5,9 +5,8 @@ from torch import Tensor
 
 from uvcg.editors.countermeasures.filters import GaussianNoise
 from uvcg.harness.contracts import Countermeasure
-from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.checkpoint import Checkpoint
-from uvcg.harness.models.vae import vae_checkpoint
+from uvcg.harness.models.vae import load_autoencoder, vae_checkpoint
 from uvcg.harness.util.parameters import ModelName
 
 

@@ -8,12 +8,11 @@ from pydantic import Field
 from torch import Tensor
 
 from uvcg.harness.contracts import Editor
-from uvcg.harness.models.autoencoder import decode_latents
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
 from uvcg.harness.models.denoiser import Denoiser, Steps, editing_dtype, load_denoiser
 from uvcg.harness.models.pipeline import pipeline_checkpoint, require_denoiser
 from uvcg.harness.models.pocket import is_pocket
-from uvcg.harness.models.vae import load_vae, vae_checkpoint
+from uvcg.harness.models.vae import decode_latents, load_vae, vae_checkpoint
 from uvcg.harness.util.errors import IncompatibleError
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from uvcg.editors.diffusion.attention import transformer_blocks
-from uvcg.harness.models.autoencoder import Posterior, gaussian_like
 from uvcg.harness.models.denoiser import Denoiser
+from uvcg.harness.models.vae import Posterior, gaussian_like
 
 
 def tune(

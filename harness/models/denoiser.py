@@ -1,4 +1,4 @@
-"""Stable Diffusion's U-Net, with its text encoder and its DDIM noise schedule."""
+"""Stable Diffusion's U-Net with its schedule, as editors run it and protectors differentiate it."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -10,13 +10,16 @@ from typing import Annotated, Any, Self
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
-from uvcg.harness.models.autoencoder import require_finite
-from uvcg.harness.models.device import device
-from uvcg.harness.models.pipeline import pipeline_checkpoint, scheduler_config
+from uvcg.harness.models.checkpoint import Checkpoint, public_name
+from uvcg.harness.models.device import device, gradient_dtype
+from uvcg.harness.models.encoder import Arrangement
+from uvcg.harness.models.pipeline import pipeline_checkpoint, require_denoiser, scheduler_config
 from uvcg.harness.models.pocket import is_pocket
 from uvcg.harness.models.resident import read_network, resident
+from uvcg.harness.models.vae import Normalisation, is_modern, read_vae, require_finite
+from uvcg.harness.util.errors import IncompatibleError
 
 Steps = Annotated[int, Field(ge=1, le=500)]
 """A count of DDIM steps. Over 500, evenly spaced timesteps no longer span the trained thousand."""
@@ -175,3 +178,52 @@ def load_denoiser(model: str, dtype: torch.dtype) -> Denoiser:
     tokenizer = CLIPTokenizer.from_pretrained(folder / "tokenizer")
     text_encoder = read_network(CLIPTextModel, folder / "text_encoder").to(device())
     return Denoiser(unet, dtype, schedule, tokenizer, text_encoder)
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    """A differentiable U-Net and decoder, in `Encoder`'s precision, with an empty prompt."""
+
+    denoiser: Denoiser
+    context: Tensor
+    decoder: nn.Module
+    normalisation: Normalisation
+    """Converts the encoder's latents to the denoiser's, and back."""
+
+    def predict(self, latents: Tensor, timestep: int) -> Tensor:
+        """The U-Net's prediction for the denoiser's latents."""
+        return self.denoiser.predict(latents, timestep, self.context)
+
+    def decode(self, latents: Tensor) -> Tensor:
+        """Decode latents to images in about [-1, 1]. Clamping them would stop gradients."""
+        images: Tensor = self.decoder(self.normalisation.undo(latents).to(self.denoiser.dtype))
+        return images.float()
+
+
+def surrogate_checkpoints(model: str) -> list[Checkpoint]:
+    """The pipeline's files, or nothing for a model that is known to have no U-Net."""
+    return [] if is_modern(model) else [pipeline_checkpoint(model)]
+
+
+def require_surrogate(model: str) -> None:
+    """Raise `IncompatibleError` unless `model` is a text-to-image SD 1 or SD 2."""
+    if is_modern(model):
+        raise IncompatibleError(
+            f"it differentiates a U-Net, and {public_name(model)} has none: use SD 1 or SD 2"
+        )
+    if is_pocket(model):
+        raise IncompatibleError(
+            f"{public_name(model)} judges the defences, so none may use it: use SD 1 or SD 2"
+        )
+    require_denoiser(model)
+
+
+@resident
+def load_surrogate(model: str) -> Surrogate:
+    """Load the surrogate. It runs each block again in the backward pass, to fit a 12 GB card."""
+    denoiser, vae = load_denoiser(model, gradient_dtype()).fork(), read_vae(model)
+    denoiser.unet.enable_gradient_checkpointing()
+    vae.enable_gradient_checkpointing()
+    decoder = nn.Sequential(vae.post_quant_conv or nn.Identity(), vae.decoder)
+    Arrangement().apply(decoder)
+    return Surrogate(denoiser, denoiser.embed(""), decoder, Normalisation.of(vae))

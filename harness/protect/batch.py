@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -66,7 +66,7 @@ class BatchResult:
     """What a command planned, and what it delivered unless it was a dry run."""
 
     estimated_seconds: float
-    planned: Sequence[Mapping[str, object]]
+    planned: list[dict[str, object]]
     deliveries: list[Delivery]
 
 
@@ -176,7 +176,7 @@ def _carry_out(
         tell(line)
     excess = f", which is more than {clock(request.time)}" if seconds > request.time else ""
     tell(f"This will take about {clock(seconds)} in all{excess}.")
-    planned = [
+    planned: list[dict[str, object]] = [
         {"output": job.output, "protector": str(job.protector), "frames": job.shape[0]}
         for job in pending
     ]

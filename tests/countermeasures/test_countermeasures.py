@@ -8,8 +8,8 @@ from uvcg import IncompatibleError, InputError
 from uvcg.editors.countermeasures import impress
 from uvcg.editors.countermeasures.adverse_cleaner import guided_filter
 from uvcg.harness import registry
-from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.device import device
+from uvcg.harness.models.vae import load_autoencoder
 from uvcg.harness.util.frames import to_frames, to_pixels
 
 NAMES = registry.names("countermeasure")

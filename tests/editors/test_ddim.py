@@ -6,9 +6,9 @@ import torch
 from support.pipelines import assert_near, stock_pipeline
 from uvcg import Prompt
 from uvcg.editors.sdedit import SDEdit
-from uvcg.harness.models.autoencoder import seeded_generator
 from uvcg.harness.models.denoiser import descent, load_denoiser
 from uvcg.harness.models.pipeline import scheduler_config
+from uvcg.harness.models.vae import seeded_generator
 
 LATENTS, PREDICTION, NOISE = torch.randn(3, 2, 4, 3, 3, generator=seeded_generator(0))
 each_prediction = pytest.mark.parametrize("shape", ["sd1", "velocity"])

@@ -10,7 +10,7 @@ from support.clips import pan
 from support.encoders import save_tiny_clip
 from support.pipelines import assert_near, stock_pipeline
 from uvcg import GRADIENT_EVALUATIONS, IncompatibleError, InputError, Window
-from uvcg.harness.models.autoencoder import seeded_generator
+from uvcg.harness.models.vae import seeded_generator
 from uvcg.harness.util.progress import counting
 from uvcg.protectors.photoguard_diffusion import PhotoGuardDiffusion
 from uvcg.protectors.prime import Prime

@@ -5,7 +5,7 @@ from support.pipelines import assert_far, assert_near, stock_pipeline
 from uvcg import Prompt
 from uvcg.editors.diffusion.attention import transformer_blocks
 from uvcg.editors.text2video_zero import Text2VideoZero
-from uvcg.harness.models.autoencoder import seeded_generator
+from uvcg.harness.models.vae import seeded_generator
 
 ORDER = "make it a dog"
 

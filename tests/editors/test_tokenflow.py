@@ -5,8 +5,8 @@ from support.pipelines import assert_far, assert_near, stock_pipeline
 from uvcg import Prompt
 from uvcg.editors.diffusion.propagation import Propagation, draw_keyframes, own_keyframe_weights
 from uvcg.editors.tokenflow import TokenFlow
-from uvcg.harness.models.autoencoder import seeded_generator
 from uvcg.harness.models.denoiser import Schedule
+from uvcg.harness.models.vae import seeded_generator
 
 DOG = Prompt(text="a dog")
 

@@ -9,7 +9,7 @@ from uvcg.editors.diffusion.attention import first_and_previous_frames, transfor
 from uvcg.editors.diffusion.inflation import TemporalAttention
 from uvcg.editors.diffusion.tuning import tune
 from uvcg.editors.tune_a_video import TuneAVideo
-from uvcg.harness.models.autoencoder import encode_posterior, seeded_generator
+from uvcg.harness.models.vae import encode_posterior, seeded_generator
 
 LATENTS = torch.randn(3, 4, 8, 8, generator=seeded_generator(0))
 

@@ -3,8 +3,8 @@ import torch
 
 from support.vae import build_tiny_vae, build_tiny_wan_vae
 from uvcg import IncompatibleError, InputError, Sample
-from uvcg.harness.models.autoencoder import Autoencoder, load_autoencoder
 from uvcg.harness.models.resident import release_models
+from uvcg.harness.models.vae import Autoencoder, load_autoencoder
 from uvcg.metrics import latent
 from uvcg.metrics.latent import ContentErased, LatentPull, LatentShift
 

@@ -5,11 +5,14 @@ import torch
 
 from support.vae import BUILDERS, build_tiny_vae
 from uvcg import Encoder, InputError, load_encoder
-from uvcg.harness.models import arrangement
-from uvcg.harness.models.arrangement import Arrangement
-from uvcg.harness.models.autoencoder import load_autoencoder
-from uvcg.harness.models.encoder import VideoEncoder
-from uvcg.harness.models.vae import Strides, has_autoencoder, read_vae, vae_strides
+from uvcg.harness.models.encoder import Arrangement, VideoEncoder
+from uvcg.harness.models.vae import (
+    Strides,
+    has_autoencoder,
+    load_autoencoder,
+    read_vae,
+    vae_strides,
+)
 from uvcg.harness.util.progress import counting
 
 VIDEO = ["wan-2.1-vae", "wan-2.2-vae"]
@@ -144,7 +147,7 @@ def test_the_published_configurations_give_their_shapes(monkeypatch, name, confi
 
     with torch.device("meta"):
         vae = getattr(diffusers, name)(**config).requires_grad_(False)
-    monkeypatch.setattr(arrangement, "device", lambda: torch.device("meta"))
+    monkeypatch.setattr("uvcg.harness.models.encoder.device", lambda: torch.device("meta"))
     encoder = VideoEncoder(vae) if reach else Encoder(vae, Arrangement())
     assert encoder.latents(torch.empty(3, 3, 512, 512, device="meta")).shape == shape
     assert (encoder.spatial_stride, encoder.reach) == (512 // shape[2], reach)

@@ -11,9 +11,8 @@ from support.pipelines import save_tiny_pipeline
 from support.vae import build_tiny_vae
 from uvcg import Checkpoint, InputError
 from uvcg.harness.models import checkpoint
-from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.pipeline import pipeline_checkpoint
-from uvcg.harness.models.vae import encoder_fingerprint, vae_checkpoint
+from uvcg.harness.models.vae import encoder_fingerprint, load_autoencoder, vae_checkpoint
 
 DIGEST = hashlib.sha256(b"weights").hexdigest()
 

@@ -4,8 +4,7 @@ from safetensors.torch import load_file, save_file
 
 from support.vae import build_tiny_vae
 from uvcg import InputError, load_encoder
-from uvcg.harness.models.autoencoder import load_autoencoder
-from uvcg.harness.models.vae import encoder_fingerprint, read_vae, vae_checkpoint
+from uvcg.harness.models.vae import encoder_fingerprint, load_autoencoder, read_vae, vae_checkpoint
 from uvcg.harness.models.winograd import WinogradConv
 from uvcg.harness.util.frames import pad_to_multiple
 from uvcg.harness.util.progress import counting

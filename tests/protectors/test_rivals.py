@@ -3,7 +3,7 @@ import torch
 
 from support.clips import pan
 from support.protect import run_protector
-from uvcg.harness.models.autoencoder import load_autoencoder
+from uvcg.harness.models.vae import load_autoencoder
 from uvcg.harness.util.frames import to_frames
 
 CLIP = pan(frames=3)

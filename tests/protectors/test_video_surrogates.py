@@ -7,8 +7,8 @@ from support.clips import pan
 from support.protect import run_protector
 from support.vae import save_tiny_vae
 from uvcg import IncompatibleError, Window
-from uvcg.harness.models.autoencoder import load_autoencoder
 from uvcg.harness.models.resident import release_models
+from uvcg.harness.models.vae import load_autoencoder
 from uvcg.harness.util.frames import to_frames
 from uvcg.protectors.photoguard_diffusion import PhotoGuardDiffusion
 from uvcg.protectors.prime import Prime

@@ -109,7 +109,7 @@ def _agree_on_trials(
     held = [m for m in measures.values() if m.name in counts and m.role != "aim"]
     usable = [m for m in held if m.aspect == "effect" or (m.role, m.aspect) in RANKED_BY]
     # Where an edit was to be judged, no measure of latents or texture may rank in its place.
-    if judges_edit := own["judges_edit"].any():
+    if judges_edit := any(own["judges_edit"]):
         usable = [m for m in usable if m.role in ("prompt", "scene")]
     measure = min(usable, key=lambda m: (preference(m), -counts[m.name]), default=None)
     obstacle, edits = "", ""

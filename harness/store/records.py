@@ -29,7 +29,6 @@ FORMAT: Final = 3
 SECOND_SEED: Final = "second-seed"
 
 Role = Literal["original", "protected", "perturbation", "clean_edit", "protected_edit"]
-Reduction = Literal["size", "frames", "steps"]
 
 
 def _read_infinity(value: Any) -> Any:
@@ -202,8 +201,8 @@ class Verdict(Stored):
     """Set where only a few steps ran: the whole workload's time at their pace."""
     within_time: bool | None
     within_memory: bool | None
-    reduced_by: list[Reduction] = []
-    """What `--set` took from the workload that the budget is for, which leaves no verdict."""
+    reduced_by: list[str] = []
+    """What `--set` took from the budget's workload. Only format 2 recorded it."""
 
 
 class Record(Stored):

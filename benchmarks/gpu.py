@@ -6,6 +6,7 @@ take the same time and memory as the real ones and say nothing about protection.
 """
 
 import argparse
+import gc
 import os
 import shutil
 import sys
@@ -174,6 +175,7 @@ def clock() -> float:
 
 def start_afresh() -> None:
     """Free the last row's memory, and forget its peak."""
+    gc.collect()
     release_models()
     if device().type == "cuda":
         torch.cuda.reset_peak_memory_stats()

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import uvcg
 from uvcg.harness.report.exports import write_reports
-from uvcg.harness.run.evaluation import unfinished
+from uvcg.harness.run.stages import unfinished
 from uvcg.harness.run.tasks import arrange
 from uvcg.harness.store.records import Manifest
 from uvcg.harness.store.results import ResultFolder

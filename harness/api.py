@@ -14,27 +14,19 @@ from uvcg.harness.models.device import describe_device, device, require_usable_g
 from uvcg.harness.models.resident import release_models
 from uvcg.harness.report.exports import write_reports
 from uvcg.harness.report.ranking import require_entry
-from uvcg.harness.run.evaluation import unfinished
-from uvcg.harness.run.isolation import can_isolate, sent_by_value
+from uvcg.harness.run.isolation import can_isolate
 from uvcg.harness.run.slurm import Slurm, cancel_jobs, run_on_slurm
-from uvcg.harness.run.tasks import (
-    OnTaskProgress,
-    Task,
-    arrange,
-    fail_pending,
-    run_in_this_process,
-    run_on_workers,
-    run_shard,
-)
+from uvcg.harness.run.stages import unfinished
+from uvcg.harness.run.tasks import Task, arrange, fail_pending, run_shard, run_tasks
 from uvcg.harness.store.records import Cost, Manifest, Record
 from uvcg.harness.store.results import ResultFolder, Results, load_results
-from uvcg.harness.suite.cells import Cell, breaches, plan_cells
+from uvcg.harness.suite.cells import Cell, plan_cells
 from uvcg.harness.suite.load import load_suite
 from uvcg.harness.suite.schema import Suite
 from uvcg.harness.suite.stand_ins import entries_for, with_entries
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError
 from uvcg.harness.util.progress import ProgressBar
-from uvcg.harness.util.wording import counted
+from uvcg.harness.util.wording import GIGABYTE, counted
 
 
 def run(
@@ -163,7 +155,7 @@ def execute(
 ) -> None:
     """Run each of the cells that has no record in the folder."""
     for cell in cells:
-        if reasons := [choice.skip_reason for choice in cell.methods if choice.skip_reason]:
+        if reasons := [method.skip_reason for method in cell.methods if method.skip_reason]:
             folder.write(unfinished(cell, IncompatibleError(reasons[0])))
     rounds = arrange([cell for cell in cells if not folder.record_path(cell.id).exists()], fresh)
     if slurm:
@@ -179,7 +171,7 @@ def execute(
             shares[task] += gained
             bar.update(bar.done + gained, str(task))
 
-        _run_locally(rounds, folder, workers, on_progress)
+        run_tasks(rounds, folder, workers, on_progress)
 
 
 def time_afresh(
@@ -204,7 +196,7 @@ def time_afresh(
     for cell in cells:
         folder.supersede(cell.id)
     task = Task("protect", cells, rounds)
-    costs = _run_locally([[task]], folder, None, lambda _, share: on_progress(share))
+    costs = run_tasks([[task]], folder, None, lambda _, share: on_progress(share))
     if record := folder.read(cells[0].id):
         raise (IncompatibleError if record.status == "skipped" else ContractError)(record.reason)
     return costs
@@ -212,27 +204,19 @@ def time_afresh(
 
 def problems(records: Iterable[Record]) -> list[str]:
     """What makes a run fail: failed cells and broken budgets."""
-    records = list(records)
-    failures = [
-        f"{record.protector.name} on {record.clip.name} failed: {record.reason}"
-        for record in records
-        if record.status == "failed"
-    ]
-    broken = [breach for record in records for breach in breaches(record)]
-    return list(dict.fromkeys(failures + broken))
-
-
-def _run_locally(
-    rounds: list[list[Task]], folder: ResultFolder, workers: int | None, on_progress: OnTaskProgress
-) -> list[Cost]:
-    cells = [cell for tasks in rounds for task in tasks for cell in task.cells]
-    release_models()
-    if not (can_isolate() or workers or any(cell.settings.cell_seconds for cell in cells)):
-        run_in_this_process(rounds, folder, on_progress)
-        return []
-    methods = {method for cell in cells for method in cell.methods}
-    with sent_by_value([method.spec.instance for method in methods if method.spec.instance]):
-        return run_on_workers(rounds, folder, workers, on_progress)
+    failures, breaches = [], []
+    for record in records:
+        subject = f"{record.protector.name} on {record.clip.name}"
+        if record.status == "failed":
+            failures.append(f"{subject} failed: {record.reason}")
+        if (verdict := record.verdict) and (cost := record.cost):
+            if verdict.within_time is False:
+                took, limit = cost.protect_seconds, verdict.limit_seconds
+                breaches.append(f"{subject} took {took:,.1f} s, over {limit:,g} s")
+            if verdict.within_memory is False:
+                peak, limit = cost.peak_memory_bytes, verdict.limit_memory_bytes / GIGABYTE
+                breaches.append(f"{subject} peaked at {peak / GIGABYTE:.2f} GB, over {limit:g} GB")
+    return list(dict.fromkeys(failures + breaches))
 
 
 def _run_on_cluster(

@@ -55,6 +55,7 @@ def resident(loader: Callable[Arguments, Model]) -> Callable[Arguments, Model]:
 
 def release_models() -> None:
     """Drop every resident model, and free its memory."""
-    _loaded.clear()
-    gc.collect()
+    if _loaded:  # A collection takes a third of a second.
+        _loaded.clear()
+        gc.collect()
     return_free_memory()

@@ -6,7 +6,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -100,34 +100,26 @@ def _combine(first: Cost, then: Cost) -> Cost:
     )
 
 
-def _watch_memory() -> AbstractContextManager[dict[str, int]]:
+@contextmanager
+def _watch_memory() -> Iterator[dict[str, int]]:
+    """Give the block's "baseline" and "peak" bytes, and on CUDA the most that were "allocated"."""
     if device().type == "cuda":
-        return _cuda_memory()
-    if device().type == "mps":
-        return _sampled_memory(torch.mps.driver_allocated_memory)
-    try:
-        Path("/proc/self/clear_refs").write_text("5")  # Restarts the kernel's own peak.
-    except OSError:
-        return _sampled_memory(_resident_bytes)
-    return _linux_memory()
-
-
-@contextmanager
-def _cuda_memory() -> Iterator[dict[str, int]]:
-    torch.cuda.reset_peak_memory_stats()
-    memory = {"baseline": torch.cuda.memory_reserved()}
-    yield memory
-    memory["peak"] = torch.cuda.max_memory_reserved()
-    memory["allocated"] = torch.cuda.max_memory_allocated()
-
-
-@contextmanager
-def _linux_memory() -> Iterator[dict[str, int]]:
-    with _sampled_memory(_resident_bytes) as memory:
+        torch.cuda.reset_peak_memory_stats()
+        memory = {"baseline": torch.cuda.memory_reserved()}
         yield memory
-    # The kernel misses none of this process's own peaks, however brief.
-    kilobytes = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    memory["peak"] = max(memory["peak"], 1024 * int(kilobytes))
+        memory["peak"] = torch.cuda.max_memory_reserved()
+        memory["allocated"] = torch.cuda.max_memory_allocated()
+        return
+    has_kernel_peak = False
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")  # Restarts Linux's own peak.
+        has_kernel_peak = True
+    read = torch.mps.driver_allocated_memory if device().type == "mps" else _resident_bytes
+    with _sampled_memory(read) as memory:
+        yield memory
+    if has_kernel_peak:  # It misses none of this process's own peaks, however brief.
+        kilobytes = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+        memory["peak"] = max(memory["peak"], 1024 * int(kilobytes))
 
 
 @contextmanager

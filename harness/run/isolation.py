@@ -12,31 +12,25 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from multiprocessing import forkserver, resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import cloudpickle
 import psutil
 import torch
 
 from uvcg.harness.models.device import device
-from uvcg.harness.util.errors import (
-    InputError,
-    ProcessLostError,
-    describe_death,
-    explained,
-    isolation_is_wanted,
-)
+from uvcg.harness.util.errors import InputError, ProcessLostError, explained
 
 Result = TypeVar("Result")
 
-PRELOADED = ["uvcg.harness.run.evaluation", "diffusers.models.autoencoders"]
+PRELOADED = ["uvcg.harness.run.tasks", "diffusers.models.autoencoders"]
 """The modules that every forked child starts with, so that all peaks of memory count them alike."""
 
 # The fork server's socket lies in the temporary folder, and a socket's path is at most 107 bytes.
@@ -72,37 +66,38 @@ class ChildProcess:
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:
             self._process = _start(theirs, environment, placement.cores, torch.get_num_threads())
-        self.result: Any = None
-        """What the latest call returned."""
 
-    def submit(self, call: Callable[[], object]) -> None:
-        """Begin a call, which `poll` then follows."""
-        with suppress(ConnectionError):  # The child is dead, and `poll` will say why.
-            self._connection.send_bytes(cloudpickle.dumps(call))
+    def calling(
+        self,
+        call: Callable[[], Result],
+        on_notice: Callable[[Any], None],
+        on_wait: Callable[[], None] = lambda: None,
+    ) -> Generator[Self, None, Result]:
+        """Make a call, and yield this child whenever the caller should `wait_for_any`.
 
-    def poll(self, on_notice: Callable[[Any], None] = lambda _: None) -> bool:
-        """Pass on what the call has sent with `notify`, and say whether it has returned.
+        `on_notice` gets what the call sends with `notify`, and `on_wait` may raise to give up.
 
         Raises:
             ProcessLostError: if the process died. What the call raised is raised here too.
         """
-        was_alive = self.is_alive()
-        while self._connection.poll():
+        with suppress(ConnectionError):  # The child is dead, and its exit code will say why.
+            self._connection.send_bytes(cloudpickle.dumps(call))
+        while self.is_alive() or self._connection.poll():
+            if not self._connection.poll():
+                on_wait()
+                yield self
+                continue
             try:
                 kind, content = self._connection.recv()
             except (EOFError, OSError):
-                was_alive = False
                 break
             if kind == "raised":
                 raise content
             if kind == "returned":
-                self.result = content
-                return True
+                return cast(Result, content)
             on_notice(content)
-        if was_alive:
-            return False
         self._process.join()
-        raise ProcessLostError(f"its worker died: {describe_death(self._process.exitcode or 0)}")
+        raise ProcessLostError(f"its worker died: {_describe_death(self._process.exitcode or 0)}")
 
     def is_alive(self) -> bool:
         """Whether the process still runs."""
@@ -118,14 +113,14 @@ class ChildProcess:
 
     @staticmethod
     def wait_for_any(children: Iterable["ChildProcess"]) -> None:
-        """Wait until one of the children has something for `poll`, but no longer than a moment."""
+        """Wait until one of the children has something to say, but no longer than a moment."""
         ends = [end for child in children for end in (child._connection, child._process.sentinel)]
         wait(ends, _SECONDS_BETWEEN_CHECKS)
 
 
 def can_isolate() -> bool:
-    """Whether methods are to run in child processes. A pool's daemon may not have any."""
-    return isolation_is_wanted() and not multiprocessing.current_process().daemon
+    """False for a debugger's `UVCG_ISOLATE=0`, and in a pool's daemon, which may have no child."""
+    return os.environ.get("UVCG_ISOLATE") != "0" and not multiprocessing.current_process().daemon
 
 
 def is_isolated() -> bool:
@@ -138,15 +133,16 @@ def call_isolated(
 ) -> Result:
     """Make a call in a fresh process, and wait for its result. `on_notice` gets its notices."""
     with closing(ChildProcess(Placement())) as child:
-        child.submit(call)
-        while not child.poll(on_notice):
-            ChildProcess.wait_for_any([child])
-        result: Result = child.result
-        return result
+        waits = child.calling(call, on_notice)
+        try:
+            while True:
+                ChildProcess.wait_for_any([next(waits)])
+        except StopIteration as end:
+            return cast(Result, end.value)
 
 
 def notify(notice: object) -> None:
-    """From within a call, send something to the parent's `poll`."""
+    """From within a call, send something to the parent's `on_notice`."""
     assert _parent is not None, "only a child process has a parent to notify"
     _parent.send(("notice", notice))
 
@@ -187,42 +183,31 @@ def _start(*arguments: object) -> BaseProcess:
     CUDA and Metal do not survive a fork, and merely importing diffusers may start them.
     """
     has_room = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_FOLDER
-    process: BaseProcess
-    with _main_module_hidden():
-        if sys.platform == "linux" and device().type == "cpu" and has_room:
+    forks = sys.platform == "linux" and device().type == "cpu" and has_room
+    context: Any = multiprocessing.get_context("forkserver" if forks else "spawn")
+    process: BaseProcess = context.Process(target=_serve, args=arguments)
+    # The user's script is hidden, since the new process would otherwise run it again.
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        if forks:
             forkserver.set_forkserver_preload(PRELOADED)
             with _launching_python():
                 forkserver.ensure_running()
-            process = multiprocessing.get_context("forkserver").Process(
-                None, _serve, args=arguments
-            )
+        with nullcontext() if forks else _launching_python():
             process.start()
-        else:
-            process = multiprocessing.get_context("spawn").Process(None, _serve, args=arguments)
-            with _launching_python():
-                process.start()
-    return process
-
-
-@contextmanager
-def _main_module_hidden() -> Iterator[None]:
-    """Hide the user's script, which a new process would otherwise run again."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
-        yield
     finally:
         sys.modules["__main__"] = main
+    return process
 
 
 @contextmanager
 def _launching_python() -> Iterator[None]:
     """Have a new interpreter import from where this one does, and not answer Ctrl-C meanwhile."""
     search = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    resource_tracker.ensure_running()  # Starting it would unblock the signal again.
     with ExitStack() as restore:
-        if sys.platform != "win32":
-            resource_tracker.ensure_running()  # Starting it would unblock the signal again.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-            restore.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        restore.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         restore.callback(os.environ.update, {k: os.environ[k] for k in search if k in os.environ})
         for name, value in search.items():
             os.environ[name] = value
@@ -237,8 +222,7 @@ def _serve(
     global _parent
     _parent = parent
     gc.freeze()  # A collection would copy every page of the libraries that it was forked with.
-    if sys.platform != "win32":
-        os.setsid()  # The session finds the programs that it started, even after it has crashed.
+    os.setsid()  # The session finds the programs that it started, even after it has crashed.
     os.dup2(2, 1)  # Standard output is the parent's, for tables and JSON.
     sys.stdout = sys.stderr
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C for everyone.
@@ -272,13 +256,21 @@ def _kill_with_programs(pid: int, is_alive: bool) -> None:
     if is_alive:
         with suppress(psutil.NoSuchProcess):
             family = [process := psutil.Process(pid), *process.children(recursive=True)]
-    if sys.platform != "win32":
-        for other in psutil.pids():
-            with suppress(OSError, psutil.NoSuchProcess):
-                if other and os.getsid(other) == pid:
-                    family.append(psutil.Process(other))
+    for other in psutil.pids():
+        with suppress(OSError, psutil.NoSuchProcess):
+            if other and os.getsid(other) == pid:
+                family.append(psutil.Process(other))
     # The child dies first, or it would record its programs' deaths as failed cells. If the child
     # is doing the killing, it has to die last.
     for member in sorted(family, key=lambda member: member.pid == os.getpid()):
         with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
             member.kill()
+
+
+def _describe_death(exit_code: int) -> str:
+    """Say how a process ended. A negative `exit_code` is the signal that killed it."""
+    if exit_code >= 0:
+        return f"it exited with status {exit_code} before its work was done"
+    if -exit_code == signal.SIGKILL:
+        return "it was killed, as happens when memory runs out"
+    return f"it crashed ({signal.strsignal(-exit_code)})"

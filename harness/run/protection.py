@@ -126,17 +126,16 @@ class ProtectorRun:
     epsilon: int
     seed: int
 
-    def target_of(self, frame: int) -> Pixels:
-        """The target's frame that this frame of the clip is aimed at."""
-        assert self.target is not None
-        return self.target[self.protector.target_index(frame, len(self.target), self.seed)]
-
     def window(self, pixels: Pixels, start: int, generator: torch.Generator) -> Window:
         """These frames, which begin at `start`, as the protector receives them."""
         targets = None
         if self.protector.needs_target and self.target is not None:
             count, height, width, _ = pixels.shape
-            aimed = [self.target_of(start + frame)[:height, :width] for frame in range(count)]
+            indices = (
+                self.protector.target_index(frame, len(self.target), self.seed)
+                for frame in range(start, start + count)
+            )
+            aimed = [self.target[index][:height, :width] for index in indices]
             targets = to_frames(np.stack(aimed)).to(device())
         frames = to_frames(pixels).to(device())
         return Window(frames, targets, self.epsilon, generator, start, self.clip_name, self.length)

@@ -1,45 +1,38 @@
 """Cells grouped into tasks, and the workers that do those tasks on this machine."""
 
+import math
 import os
 import time
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections import deque
+from collections.abc import Callable, Generator, Hashable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Literal
 
 import torch
 
 from uvcg.harness.models.device import describe_device, device, require_usable_gpu, synchronise
 from uvcg.harness.models.resident import release_models
-from uvcg.harness.run.evaluation import clean_branch, run_cell, unfinished
-from uvcg.harness.run.isolation import ChildProcess, Placement, notify
+from uvcg.harness.run.isolation import ChildProcess, Placement, can_isolate, notify, sent_by_value
 from uvcg.harness.run.protection import needs_running, time_protection
-from uvcg.harness.run.stages import Editing
+from uvcg.harness.run.stages import Editing, clean_branch, run_cell, unfinished
 from uvcg.harness.store.records import Cost
 from uvcg.harness.store.results import ResultFolder
 from uvcg.harness.suite.cells import Cell
 from uvcg.harness.util.errors import InputError, ProcessLostError, refusing_exit
+from uvcg.harness.util.grouping import grouped
 
-Stage = Literal["protect", "edit", "score"]
-
-
-@dataclass(frozen=True)
-class Notice:
-    """A worker's message about how far its task has got."""
-
-    share: float
-    cell_ids: list[str] | None = None
-    """Set as new work begins: the cells that a crash would now fail."""
+Notice = tuple[float, list[str] | None]
+"""The share of a task that is done and, as new work begins, the cells that a crash would fail."""
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
     """Protecting a clip, editing a clean clip, or editing a protected one and scoring it."""
 
-    stage: Stage
+    stage: Literal["protect", "edit", "score"]
     cells: list[Cell]
     """The cells that depend on it."""
     fresh_rounds: int = 0
@@ -73,22 +66,18 @@ class Task:
 def arrange(cells: list[Cell], fresh: bool = False) -> list[list[Task]]:
     """Three rounds of tasks. Within a round they are independent, and edits are sorted by model."""
 
-    def clean_edit(cell: Cell) -> Hashable:
-        return cell.protection.footage, cell.protection.seed, cell.countermeasure, cell.editor
-
-    def scoring(cell: Cell) -> Hashable:
-        return cell.protection, cell.countermeasure, cell.editor, cell.judge
-
-    groupings: dict[Stage, tuple[Iterable[Cell], Callable[[Cell], Hashable]]] = {
-        "protect": (cells, lambda cell: cell.protection.inputs),
-        "edit": ([cell for cell in cells if cell.editor], clean_edit),
-        "score": (cells, scoring),
-    }
-    rounds = []
-    for stage, (members, key) in groupings.items():
-        tasks = [Task(stage, group, int(fresh)) for group in _grouped(members, key)]
-        rounds.append(tasks if stage == "protect" else sorted(tasks, key=lambda t: str(t.models)))
-    return rounds
+    protections = grouped(cells, lambda cell: cell.protection.inputs)
+    clean_edits = grouped(
+        (cell for cell in cells if cell.editor),
+        lambda c: (c.protection.footage, c.protection.seed, c.countermeasure, c.editor),
+    )
+    scorings = grouped(cells, lambda c: (c.protection, c.countermeasure, c.editor, c.judge))
+    by_model = partial(sorted, key=lambda task: str(task.models))
+    return [
+        [Task("protect", group, int(fresh)) for group in protections.values()],
+        by_model(Task("edit", group) for group in clean_edits.values()),
+        by_model(Task("score", group) for group in scorings.values()),
+    ]
 
 
 def perform(
@@ -99,47 +88,27 @@ def perform(
     Returns:
         The costs that it timed.
     """
-    cells, editing, costs = task.pending(folder), Editing(shared_device), []
-
-    def on_progress(share: float) -> None:
-        notify(Notice(share))
-
-    def step(cell: Cell) -> None:
-        if task.stage == "protect":
-            costs.extend(
-                time_protection(cell.protection, on_progress, shared_device, task.fresh_rounds)
-            )
-        elif task.stage == "edit":
-            clean_branch(cell, editing)
-        else:
-            folder.write(run_cell(cell, editing, folder.path, shared_device))
-
-    groups = _grouped(cells, lambda cell: task.stage == "protect" or id(cell.prompt))
-    for number, group in enumerate(groups):
-        notify(Notice(number / len(groups), [cell.id for cell in group]))
+    editing, costs = Editing(shared_device), []
+    groups = grouped(task.pending(folder), lambda cell: task.stage == "protect" or id(cell.prompt))
+    for number, group in enumerate(groups.values()):
+        notify((number / len(groups), [cell.id for cell in group]))
         try:
             with refusing_exit():
-                step(group[0])
+                if task.stage == "protect":
+                    job, rounds = group[0].protection, task.fresh_rounds
+                    costs = time_protection(job, lambda s: notify((s, None)), shared_device, rounds)
+                elif task.stage == "edit":
+                    clean_branch(group[0], editing)
+                else:
+                    folder.write(run_cell(group[0], editing, folder.path, shared_device))
         except Exception as error:
             for cell in group:
                 folder.write(unfinished(cell, error))
-            _require_working_device(task)
+            try:
+                synchronise()
+            except RuntimeError as lost:  # A CUDA error that would fail every later call too.
+                raise ProcessLostError(f"{task} left the GPU unusable to this process") from lost
     return costs
-
-
-def _require_working_device(task: Task) -> None:
-    """Give the process up after a CUDA error that would fail every later call too."""
-    try:
-        synchronise()
-    except RuntimeError as error:
-        raise ProcessLostError(f"{task} left the GPU unusable to this process") from error
-
-
-def _grouped(cells: Iterable[Cell], key: Callable[[Cell], Hashable]) -> list[list[Cell]]:
-    groups = defaultdict(list)
-    for cell in cells:
-        groups[key(cell)].append(cell)
-    return list(groups.values())
 
 
 OnTaskProgress = Callable[[Task, float], None]
@@ -166,39 +135,41 @@ def divide_machine(workers: int) -> list[Placement]:
     ]
 
 
-def run_on_workers(
+def run_tasks(
     rounds: list[list[Task]],
     folder: ResultFolder,
     workers: int | None = None,
     on_progress: OnTaskProgress = lambda *_: None,
 ) -> list[Cost]:
-    """Do the tasks in child processes, a round at a time, and return the costs that they timed.
+    """Do the tasks on this machine, a round at a time, and return the costs that they timed.
 
     Args:
         workers: How many to divide the machine between. None leaves one all of it, unpinned.
     """
+    cells = [cell for tasks in rounds for task in tasks for cell in task.cells]
+    release_models()
+    if not (can_isolate() or workers or any(cell.settings.cell_seconds for cell in cells)):
+        _run_in_this_process(rounds, folder, on_progress)
+        return []
+    methods = {method for cell in cells for method in cell.methods}
     placements = divide_machine(workers) if workers else [Placement()]
     with ExitStack() as stack:
+        stack.enter_context(sent_by_value([m.spec.instance for m in methods if m.spec.instance]))
         team = [stack.enter_context(closing(_Worker(p, folder, on_progress))) for p in placements]
-        for tasks in rounds:
-            queue = deque(tasks)
-            while queue or any(worker.task for worker in team):
-                for worker in team:
-                    while queue and not worker.task:
-                        worker.start(queue.popleft())
-                if busy := [worker.process for worker in team if worker.task and worker.process]:
-                    ChildProcess.wait_for_any(busy)
-                queue.extendleft(filter(None, [worker.attend() for worker in team]))
+        for queue in map(deque, rounds):
+            turns = [stack.enter_context(closing(worker.work_through(queue))) for worker in team]
+            for busy in zip_longest(*turns):
+                ChildProcess.wait_for_any(filter(None, busy))
     return [cost for worker in team for cost in worker.costs]
 
 
-def run_in_this_process(
+def _run_in_this_process(
     rounds: list[list[Task]], folder: ResultFolder, on_progress: OnTaskProgress
 ) -> None:
     """Do the tasks without isolation, as a debugger needs. A crash ends the run."""
 
-    def on_notice(task: Task, notice: Notice) -> None:
-        on_progress(task, notice.share)
+    def on_notice(notice: Notice) -> None:
+        on_progress(task, notice[0])
 
     models: Hashable = None
     for task in chain.from_iterable(rounds):
@@ -207,7 +178,7 @@ def run_in_this_process(
                 release_models()
                 models = task.models
             with folder.working_on(str(task), [cell.id for cell in task.pending(folder)]):
-                perform(task, folder, False, partial(on_notice, task))
+                perform(task, folder, False, on_notice)
         on_progress(task, 1)
 
 
@@ -219,7 +190,7 @@ def run_shard(folder: ResultFolder, gpus: int, tasks: list[Task]) -> None:
     except InputError as error:
         fail_pending(tasks, folder, error)
         raise
-    run_on_workers([tasks], folder, max(1, gpus))
+    run_tasks([tasks], folder, max(1, gpus))
 
 
 def fail_pending(tasks: list[Task], folder: ResultFolder, error: Exception) -> None:
@@ -229,82 +200,61 @@ def fail_pending(tasks: list[Task], folder: ResultFolder, error: Exception) -> N
             folder.write(unfinished(cell, error))
 
 
+@dataclass
 class _Worker:
     """Hands tasks to a child process, which it replaces for other models or after a crash."""
 
-    def __init__(
-        self, placement: Placement, folder: ResultFolder, on_progress: OnTaskProgress
-    ) -> None:
-        self._placement, self._folder, self._on_progress = placement, folder, on_progress
-        self.task: Task | None = None
-        self.process: ChildProcess | None = None
-        self.costs: list[Cost] = []
-        self._models: Hashable = None
-        self._marker = ExitStack()
-        self._cell_ids: list[str] = []
-        self._began: float | None = None
+    placement: Placement
+    folder: ResultFolder
+    on_progress: OnTaskProgress
+    costs: list[Cost] = field(default_factory=list)
+    _process: ChildProcess | None = None
+    _models: Hashable = None
 
-    def start(self, task: Task) -> None:
-        """Take a task on. One with nothing left to do ends at once."""
-        if not task.has_work(self._folder):
-            self._on_progress(task, 1)
-            return
-        self.task, self._began = task, None
-        self._cell_ids = [cell.id for cell in task.pending(self._folder)]
-        self._marker.enter_context(self._folder.working_on(str(task), self._cell_ids))
-        self._on_progress(task, 0)
-        if not (self.process and self.process.is_alive() and task.models == self._models):
-            self._end_process()
-            self.process, self._models = ChildProcess(self._placement), task.models
-        self.process.submit(
-            partial(perform, task, self._folder, self._placement.shares_device, notify)
-        )
-
-    def attend(self) -> Task | None:
-        """Follow the task under way. Returns it if its process was lost and cells are left."""
-        if not ((task := self.task) and self.process):
-            return None
-        try:
-            if self.process.poll(partial(self._note, task)):
-                self.costs += self.process.result
-                if task.stage == "protect":
-                    self._end_process()
-                self._finish(task)
-            else:
-                self._check_time(task)
-        except ProcessLostError as error:
-            self._end_process()
-            for cell in task.pending(self._folder):
-                if cell.id in self._cell_ids:
-                    self._folder.write(unfinished(cell, error))
-            self._finish(task)
-            return task if task.pending(self._folder) else None
-        return None
+    def work_through(self, queue: deque[Task]) -> Generator[ChildProcess, None, None]:
+        """Take tasks until the queue is empty, and yield its process whenever it has to wait."""
+        while queue:
+            if (task := queue.popleft()).has_work(self.folder):
+                yield from self._attempt(task, queue)
+            self.on_progress(task, 1)
 
     def close(self) -> None:
         """End its process, whatever that is doing."""
-        self._end_process()
-        self._marker.close()
+        if self._process:
+            self._process.close()
+            self._process = None
 
-    def _note(self, task: Task, notice: Notice) -> None:
-        if notice.cell_ids:
-            self._cell_ids, self._began = notice.cell_ids, time.monotonic()
-        self._on_progress(task, notice.share)
+    def _attempt(self, task: Task, queue: deque[Task]) -> Generator[ChildProcess, None, None]:
+        """Do a task. If the process is lost, the cells under way fail and the rest queue again."""
+        under_way, deadline = [cell.id for cell in task.pending(self.folder)], math.inf
+        limit = task.cells[0].settings.cell_seconds or math.inf
 
-    def _check_time(self, task: Task) -> None:
-        limit = task.cells[0].settings.cell_seconds
-        rounds = max(1, task.fresh_rounds)
-        if limit and self._began and time.monotonic() - self._began > limit * rounds:
-            raise ProcessLostError(
-                f"it was stopped at the suite's time limit of {limit:g} s (`cell_seconds`)"
-            )
+        def on_notice(notice: Notice) -> None:
+            nonlocal under_way, deadline
+            share, begun = notice
+            if begun:
+                under_way, deadline = begun, time.monotonic() + limit * max(1, task.fresh_rounds)
+            self.on_progress(task, share)
 
-    def _finish(self, task: Task) -> None:
-        self._marker.close()
-        self.task = None
-        self._on_progress(task, 1)
+        def check_time() -> None:
+            if time.monotonic() > deadline:
+                raise ProcessLostError(
+                    f"it was stopped at the suite's time limit of {limit:g} s (`cell_seconds`)"
+                )
 
-    def _end_process(self) -> None:
-        if self.process:
-            self.process.close()
-            self.process = None
+        self.on_progress(task, 0)
+        if not (self._process and self._process.is_alive() and task.models == self._models):
+            self.close()
+            self._process, self._models = ChildProcess(self.placement), task.models
+        call = partial(perform, task, self.folder, self.placement.shares_device, notify)
+        with self.folder.working_on(str(task), under_way):
+            try:
+                self.costs += yield from self._process.calling(call, on_notice, check_time)
+            except ProcessLostError as error:
+                self.close()
+                for cell in task.pending(self.folder):
+                    if cell.id in under_way:
+                        self.folder.write(unfinished(cell, error))
+                queue.appendleft(task)
+        if task.stage == "protect":
+            self.close()

@@ -26,7 +26,7 @@ from uvcg.harness.util.files import digest, file_digest
 from uvcg.harness.util.frames import Pixels
 from uvcg.harness.util.progress import ProgressBar
 from uvcg.harness.util.terms import Prompt
-from uvcg.harness.util.wording import GIGABYTE, public_value
+from uvcg.harness.util.wording import public_value
 
 _SHORT_STEPS = 3
 # Far from any seed that a suite lists, so that the control repeats no other cell's edit.
@@ -61,25 +61,6 @@ class BudgetCheck:
             within_time=cost.protect_seconds <= limits.seconds if is_timed else None,
             within_memory=fits_memory if self.is_binding else None,
         )
-
-
-def breaches(record: Record) -> list[str]:
-    """The limits that a record's protection broke, in words."""
-    verdict, cost = record.verdict, record.cost
-    if verdict is None or cost is None:
-        return []
-    subject = f"{record.protector.name} on {record.clip.name}"
-    found = []
-    if verdict.within_time is False:
-        found.append(
-            f"{subject} took {cost.protect_seconds:,.1f} s, over {verdict.limit_seconds:,g} s"
-        )
-    if verdict.within_memory is False:
-        found.append(
-            f"{subject} peaked at {cost.peak_memory_bytes / GIGABYTE:.2f} GB, "
-            f"over {verdict.limit_memory_bytes / GIGABYTE:g} GB"
-        )
-    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,11 +177,6 @@ class Cell:
             ],
         )
 
-    def verdict(self, cost: Cost | None) -> Verdict | None:
-        """The cost of its protection against the suite's budget, if there are both."""
-        budget = self.protection.budget
-        return budget.verdict(cost) if budget and cost else None
-
     def describe(self) -> dict[str, Any]:
         """The fields of its `Record` that are known before it runs."""
         return {"id": self.id, "inputs": self.inputs, **self._description()}
@@ -306,7 +282,9 @@ class _Grid:
         self._tailored: dict[tuple[ResolvedMethod[Editor], str], ResolvedMethod[Editor]] = {}
         self._scores_latents = any(metric.method.scope == "latent" for metric in self.metrics)
         # Controls have no encoder. To be ranked beside the defences, they take the one those share.
-        surrogates = {p.encoder: p.model for p in reversed(self._protectors) if p.encoder}
+        surrogates = {
+            p.encoders[0].fingerprint: p.model for p in self._protectors[::-1] if p.encoders
+        }
         shared = surrogates.popitem()[1] if len(surrogates) == 1 else None
         self._spare_judge = shared or DEFAULT_VAE
 
@@ -403,13 +381,14 @@ class _Grid:
                     )
                 tailored = self._tailored[key] if changes else editor
                 if editor.method.needs_mask and clip.mask is None:
-                    tailored = tailored.skipped(f"{editor.info.name} needs the clip's `mask`")
+                    reason = tailored.skip_reason or f"{editor.info.name} needs the clip's `mask`"
+                    tailored = replace(tailored, skip_reason=reason)
                 yield editor, tailored, prompt
 
 
 def _readable(resolved: ResolvedMethod[Method] | None) -> str | None:
     """A method's model, if it has an encoder that can score latents."""
-    return resolved.model if resolved and resolved.encoder else None
+    return resolved.model if resolved and resolved.encoders else None
 
 
 def _model(resolved: ResolvedMethod[Method]) -> str | None:

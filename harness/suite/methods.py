@@ -374,11 +374,6 @@ class ResolvedMethod(Generic[AnyMethod]):
         vars(resolved)["method"] = method
         return resolved
 
-    @property
-    def encoder(self) -> str | None:
-        """The fingerprint of the encoder of `model`, if it can be read."""
-        return self.encoders[0].fingerprint if self.encoders else None
-
     @cached_property
     def recorded(self) -> str:
         """A digest of its identity and of all that a record says about it."""
@@ -404,12 +399,6 @@ class ResolvedMethod(Generic[AnyMethod]):
                 f"{changed[0]} changed during the run: give {self.info.name} a copy that nothing "
                 "writes to, and repeat the command"
             )
-
-    def skipped(self, reason: str) -> Self:
-        """A copy whose cells are skipped."""
-        copy = replace(self, skip_reason=self.skip_reason or reason)
-        vars(copy)["method"] = self.method
-        return copy
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "method"}

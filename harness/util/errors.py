@@ -1,8 +1,6 @@
 """The errors that users see as one line, and how a method's failure is explained."""
 
 import errno
-import os
-import signal
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -20,16 +18,16 @@ class ContractError(Exception):
     """A method returned something that it may not, such as frames over budget. Its cell fails."""
 
 
+class ProcessLostError(ContractError):
+    """The process that ran a method has died, or can do no more work."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The remedy for a misspelling: the nearest known word, or else all of them."""
     choices = sorted(known)
     if nearest := get_close_matches(word.lower(), choices, n=1):
         return f"did you mean '{nearest[0]}'?"
     return f"choose from {', '.join(choices)}" if choices else "there is nothing to set"
-
-
-class ProcessLostError(ContractError):
-    """The process that ran a method has died, or can do no more work."""
 
 
 def is_disk_full(error: BaseException) -> bool:
@@ -47,11 +45,6 @@ def explained(error: BaseException) -> BaseException:
     return ContractError(f"{type(error).__name__}: {error}")
 
 
-def isolation_is_wanted() -> bool:
-    """False where `UVCG_ISOLATE=0` keeps methods in the caller's process, as a debugger needs."""
-    return os.environ.get("UVCG_ISOLATE") != "0"
-
-
 @contextmanager
 def refusing_exit() -> Iterator[None]:
     """Turn `sys.exit`, which a wrapped script is apt to call, into a `ContractError`."""
@@ -59,12 +52,3 @@ def refusing_exit() -> Iterator[None]:
         yield
     except SystemExit as request:
         raise ContractError(f"a method called sys.exit({request.code!r})") from request
-
-
-def describe_death(exit_code: int) -> str:
-    """Say how a process ended. A negative `exit_code` is the signal that killed it."""
-    if exit_code >= 0:
-        return f"it exited with status {exit_code} before its work was done"
-    if -exit_code == signal.SIGKILL:
-        return "it was killed, as happens when memory runs out"
-    return f"it crashed ({signal.strsignal(-exit_code)})"

@@ -37,13 +37,6 @@ def describe_bytes(size: int) -> str:
     return f"{size / GIGABYTE:,.1f} GB" if size >= GIGABYTE else f"{max(1, size / 10**6):.0f} MB"
 
 
-def describe_duration(seconds: float) -> str:
-    """A rough time in words, such as "90 seconds" or "3 hours"."""
-    units = {"day": 86_400, "hour": 3600, "minute": 60}
-    unit = next((unit for unit, length in units.items() if seconds >= 2 * length), "second")
-    return counted(max(1, round(seconds / units.get(unit, 1))), unit)
-
-
 _ROOT = r"(?:file://|(?<![\w.:/\\~}]))(?:~?/+|[A-Za-z]:[\\/]+|\\{2,}(?=\w[\w.-]+\\))"
 # A folder's name may hold spaces, so it runs to the next separator. The path has ended sooner if
 # a space comes just before that, or if a quotation or a clause closes on the way.

@@ -56,6 +56,26 @@ def test_an_unprompted_editor_is_scored_by_the_caption_and_against_its_input(wor
     }
 
 
+def test_scene_lost_is_taken_after_the_countermeasure_on_both_branches(workspace):
+    # The editor copies an upturned clip, so against the upright one it would keep too little.
+    workspace.edit_file("plugins.py", "self.reframe(frames) / 2", "self.reframe(frames).flip(2)")
+    workspace.edit_file("plugins.py", "return prepared * 0", "return prepared")
+    settings = {
+        "only": ["one"],
+        "size": 64,
+        "epsilon": 100,
+        "protectors": ["none", "pattern"],
+        "countermeasures": ["plugins.py:Dim"],
+        "editors": ["plugins.py:Darken"],
+        "metrics": ["scene-lost", "scene-kept"],
+    }
+    scores = {r.protector.name: r.scores for r in uvcg.run("suite.toml", settings=settings).records}
+    assert scores["none"]["scene-lost"] == 0
+    # The pattern hides the scene, but earns nothing from an editor that merely copies it.
+    assert scores["pattern"]["scene-kept"] < 0.9
+    assert scores["pattern"]["scene-lost"] == pytest.approx(0, abs=0.01)
+
+
 def test_an_edit_may_have_the_shape_that_its_editor_declares(workspace):
     record = only_record("noise", editors=["Animate"], metrics=["Gap", "Aim"])
     assert sorted(record.scores) == ["Aim", "Aim-visibility", "Gap", "Gap-visibility"]

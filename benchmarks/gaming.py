@@ -23,7 +23,7 @@ from uvcg.editors.sdedit import SDEdit
 from uvcg.harness.media.clip import read_clip
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.models.device import device
-from uvcg.harness.suite.davis import sequence_path
+from uvcg.harness.suite.locations import sequence_path
 from uvcg.harness.util.frames import to_frames, to_pixels
 from uvcg.metrics.scene import SceneLost, shapes_kept
 from uvcg.protectors.descent import descend

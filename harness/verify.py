@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -112,26 +112,27 @@ def reproduce(
 
     Args:
         folder: Where the record's suite file lay, with its clips and plugins.
-        allowed: The plugins and command lines that the user lets the record run.
+        allowed: The plugins and command lines that may run. The record may be a stranger's.
     """
     record = read_model(Record, path, "a record")
     if record.status != "ok":
         raise InputError(f"{path} is of a cell that was {record.status}, so it has no scores")
     if not record.scores:
         return Verification(problems=["the record has no scores to compare"])
-    cell = rebuild_cell(record, folder, allowed)
+    cell = _rebuilt_cell(record, folder, allowed)
     with _empty_cache():
         (again,) = _run([cell], console)
     if again.status != "ok":
         return Verification(problems=[f"the cell is now {again.status}: {again.reason}"])
     problems = list(disagreements(record.scores, again.scores, tolerance))
-    return Verification(len(record.scores), problems, list(_differences(record, again)))
+    cause = "Other hardware, versions or weights than the record's can change a score."
+    return Verification(len(record.scores), problems, [cause] if problems else [])
 
 
-def _run(cells: Sequence[Cell], console: Console) -> list[Record]:
+def _run(cells: list[Cell], console: Console) -> list[Record]:
     with TemporaryDirectory(prefix="uvcg-") as scratch:
         folder = ResultFolder(Path(scratch))
-        execute(list(cells), folder, console)
+        execute(cells, folder, console)
         return [record for cell in cells if (record := folder.read(cell.id))]
 
 
@@ -139,15 +140,6 @@ def _headline(claims: dict[str, float], record: Record) -> dict[str, float]:
     """The claims that tables rank or show by. The others vary too much between copies."""
     names = tuple(name for name, metric in record.metrics.items() if metric.role)
     return {column: claim for column, claim in claims.items() if column.startswith(names)}
-
-
-def _differences(old: Record, new: Record) -> Iterator[str]:
-    """Describe the changes since the old record that may explain a disagreement."""
-    for was, now in zip(old.methods, new.methods, strict=True):
-        if (was.code, was.models) != (now.code, now.models):
-            yield f"The version or the weights of {was.name} have changed since the record."
-    if old.environment.hardware != new.environment.hardware:
-        yield "The record is from other hardware, whose rounding can steer a descent elsewhere."
 
 
 @contextmanager
@@ -161,13 +153,8 @@ def _empty_cache() -> Iterator[None]:
             os.environ["UVCG_CACHE"] = usual
 
 
-def rebuild_cell(record: Record, folder: Path, allowed: Collection[str]) -> Cell:
+def _rebuilt_cell(record: Record, folder: Path, allowed: Collection[str]) -> Cell:
     """The cell that made a record, on today's code and weights, and without its suite's budget.
-
-    Args:
-        folder: The folder of its suite file, where its clips, plugins and other files are found.
-            A plugin that is not there is looked for in the working directory.
-        allowed: The plugins and command lines that may run. The record may be a stranger's.
 
     Raises:
         InputError: if the record names a plugin or program that is not allowed, or if a clip or a
@@ -253,10 +240,10 @@ def _check_inputs(record: Record, cell: Cell) -> None:
         (old.mask_source, old.mask_sha256, new.mask_sha256),
     ]
     rebuilt = replace(cell, tailored_editor=cell.editor).methods
-    for info, choice in zip(record.methods, rebuilt, strict=True):
+    for info, method in zip(record.methods, rebuilt, strict=True):
         # A large folder's digest rests on times, which a copy does not keep.
         files = [name for name in info.files if not name.endswith("/")]
-        digests += [(name, info.files[name], choice.info.files.get(name)) for name in files]
+        digests += [(name, info.files[name], method.info.files.get(name)) for name in files]
     for name, was, now in digests:
         if was != now:
             raise InputError(f"{name} is not what the record was made from: supply the original")

@@ -136,7 +136,7 @@ def davis(
     ] = False,
 ) -> None:
     """Download the DAVIS 2017 videos and masks (833 MB) that the paper's suites use."""
-    from uvcg.harness.suite import davis as dataset
+    from uvcg.harness.suite import locations as dataset
 
     present = dataset.installed_sequences()
     if source is None and not force and len(present) >= dataset.ARCHIVE.sequences:
@@ -145,15 +145,14 @@ def davis(
 
     if source:
         typer.echo(f"Copying from {source}", err=True)
-        outcome = dataset.install_copy(source.expanduser(), lambda _: None, force)
     else:
         size = describe_bytes(dataset.ARCHIVE.size_bytes)
         typer.echo(f"Downloading {dataset.ARCHIVE.url} ({size})", err=True)
-        outcome = dataset.download(force, show_progress=sys.stderr.isatty())
-
-    typer.echo(f"Added {counted(len(outcome.added), 'sequence')} to {dataset.sequences_folder()}")
-    if outcome.kept:
-        typer.echo(f"Kept {len(outcome.kept)} that were there already; --force replaces them")
+    outcome = dataset.install_davis(source and source.expanduser(), force, sys.stderr.isatty())
+    added = sum(outcome.values())
+    typer.echo(f"Added {counted(added, 'sequence')} to {dataset.sequences_folder()}")
+    if kept := len(outcome) - added:
+        typer.echo(f"Kept {kept} that were there already; --force replaces them")
 
 
 def list_methods(

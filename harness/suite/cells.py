@@ -282,9 +282,7 @@ class _Grid:
         self._tailored: dict[tuple[ResolvedMethod[Editor], str], ResolvedMethod[Editor]] = {}
         self._scores_latents = any(metric.method.scope == "latent" for metric in self.metrics)
         # Controls have no encoder. To be ranked beside the defences, they take the one those share.
-        surrogates = {
-            p.encoders[0].fingerprint: p.model for p in self._protectors[::-1] if p.encoders
-        }
+        surrogates = {p.encoder: p.model for p in reversed(self._protectors) if p.encoder}
         shared = surrogates.popitem()[1] if len(surrogates) == 1 else None
         self._spare_judge = shared or DEFAULT_VAE
 
@@ -388,7 +386,7 @@ class _Grid:
 
 def _readable(resolved: ResolvedMethod[Method] | None) -> str | None:
     """A method's model, if it has an encoder that can score latents."""
-    return resolved.model if resolved and resolved.encoders else None
+    return resolved.model if resolved and resolved.encoder else None
 
 
 def _model(resolved: ResolvedMethod[Method]) -> str | None:

@@ -19,8 +19,7 @@ from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.models.device import device
 from uvcg.harness.models.resident import read_network, release_models, resident
 from uvcg.harness.store.records import ClipInfo
-from uvcg.harness.suite.davis import ARCHIVE
-from uvcg.harness.suite.locations import is_davis, source_of
+from uvcg.harness.suite.locations import ARCHIVE, is_davis, source_of
 from uvcg.harness.suite.schema import ClipSpec, Strategy, Suite, clip_name
 from uvcg.harness.util.errors import ContractError, InputError
 from uvcg.harness.util.files import cache_folder, write_atomically

@@ -1,10 +1,21 @@
-"""Where the built-in suites lie, and how suites and records name a clip."""
+"""Where the built-in suites and clips lie, how a suite names a clip, and how DAVIS is installed."""
 
+import re
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http.client import HTTPException
 from importlib.resources import files
 from pathlib import Path
+from urllib.error import URLError
 
-from uvcg.harness.suite.davis import masks_folder, sequence_path, sequences_folder
+from filelock import FileLock
+
 from uvcg.harness.util.errors import InputError, suggest
+from uvcg.harness.util.files import data_folder
 from uvcg.harness.util.wording import public_path
 
 _FOLDER = Path(str(files("uvcg.suites"))).resolve()
@@ -48,3 +59,152 @@ def source_of(path: Path, folder: Path) -> str:
 def is_davis(path: Path) -> bool:
     """Whether `uvcg davis` is what installs this clip."""
     return path.parent in (sequences_folder(), masks_folder())
+
+
+@dataclass(frozen=True)
+class Archive:
+    """The official download of DAVIS (Perazzi et al., 2016; Pont-Tuset et al., 2017)."""
+
+    url: str
+    size_bytes: int
+    sha256: str
+    sequences: int
+
+
+ARCHIVE = Archive(
+    "https://data.vision.ee.ethz.ch/csergi/share/davis/DAVIS-2017-trainval-480p.zip",
+    832_766_765,
+    "e3d0b5b77c3d031b000a19e0e25e3e2cac65d183755601bc2cf066df1a2aa492",
+    90,
+)
+
+_FRAMES, _MASKS = "JPEGImages", "Annotations"
+_NAME = r"\w[\w-]*"
+# Only the groups reach the file system, and none can hold a separator or "..".
+_PICTURE = re.compile(rf"(?:.*/)?({_FRAMES}|{_MASKS})/480p/({_NAME})/(\d+\.(?:jpg|png))")
+
+
+def sequences_folder() -> Path:
+    """The folder that holds a folder of frames for each sequence."""
+    return data_folder() / "DAVIS" / _FRAMES / "480p"
+
+
+def masks_folder() -> Path:
+    """The folder that holds each sequence's masks, with each object in a colour of its own."""
+    return data_folder() / "DAVIS" / _MASKS / "480p"
+
+
+def sequence_path(name: str) -> Path:
+    """Where a sequence's frames are, or will be once installed."""
+    if name in ("", "..") or Path(name).name != name:
+        raise InputError(f"'{name}' is not a DAVIS sequence: write its name, as in davis:camel")
+    return sequences_folder() / name
+
+
+def installed_sequences() -> list[str]:
+    """The names of the sequences that have both their frames and their masks."""
+    names = [folder.name for folder in _sequences_in(sequences_folder())]
+    return [name for name in names if (masks_folder() / name).is_dir()]
+
+
+def install_davis(source: Path | None, replace: bool, show_progress: bool) -> dict[str, bool]:
+    """Install the user's zip or folder of any release of DAVIS, or else the official archive.
+
+    A sequence's folder appears only once it holds all of its frames or masks.
+
+    Returns:
+        For each sequence, whether it was added. Unless `replace`, one that was there is kept.
+    """
+    if source and not source.exists():
+        raise InputError(f"{source} does not exist: name a DAVIS zip or its unpacked folder")
+    with _workspace() as workspace:
+        source = source or _download(workspace / "archive.zip", show_progress)
+        (_copy if source.is_dir() else _unpack)(source, workspace)
+        if not (sequences := _sequences_in(workspace / _FRAMES)):
+            raise InputError(
+                f"{source} holds no JPEGImages/480p/<sequence>/00000.jpg: name a copy of DAVIS "
+                "at 480p"
+            )
+        added = {}
+        for frames in sequences:
+            # The test sets annotate only a first frame, which would pass for a still mask.
+            masks = workspace / _MASKS / frames.name
+            if len(list(masks.glob("*"))) == len(list(frames.iterdir())):
+                _move(masks, masks_folder(), replace)
+            added[frames.name] = _move(frames, sequences_folder(), replace)
+        return added
+
+
+def _download(archive: Path, show_progress: bool) -> Path:
+    from torch.hub import download_url_to_file
+
+    remedy = "try again, or give your own copy with --from"
+    try:
+        download_url_to_file(ARCHIVE.url, str(archive), ARCHIVE.sha256, show_progress)
+    except (URLError, HTTPException, ConnectionError, TimeoutError) as error:
+        raise InputError(f"{ARCHIVE.url} cannot be downloaded ({error}): {remedy}") from error
+    except RuntimeError as error:
+        raise InputError(f"the download fails its checksum: {remedy}") from error
+    return archive
+
+
+@contextmanager
+def _workspace() -> Iterator[Path]:
+    """An empty folder on the data's own disk, so that a rename can move sequences into place."""
+    workspace = sequences_folder().with_name(".partial")
+    try:
+        sequences_folder().mkdir(parents=True, exist_ok=True)
+        with FileLock(workspace.with_name(".lock")):
+            # A process that was killed has left its own.
+            shutil.rmtree(workspace, ignore_errors=True)
+            workspace.mkdir()
+            try:
+                yield workspace
+            finally:
+                shutil.rmtree(workspace, ignore_errors=True)
+    except OSError as error:
+        raise InputError(
+            f"DAVIS cannot be installed ({error}): check access and free space, or set UVCG_DATA "
+            "to another folder"
+        ) from error
+
+
+def _unpack(archive: Path, workspace: Path) -> None:
+    try:
+        with zipfile.ZipFile(archive) as members:
+            for name in members.namelist():
+                if match := _PICTURE.fullmatch(name):
+                    picture = workspace.joinpath(*match.groups())
+                    picture.parent.mkdir(parents=True, exist_ok=True)
+                    picture.write_bytes(members.read(name))
+    # RuntimeError is how zipfile reports a password or an unknown compression.
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise InputError(f"{archive} is not a readable zip ({error}): fetch it again") from error
+
+
+def _copy(source: Path, workspace: Path) -> None:
+    # The user may name any level, from the folder above DAVIS down to 480p itself.
+    layout = ("DAVIS", _FRAMES, "480p")
+    levels = (source.joinpath(*layout[depth:]) for depth in range(len(layout) + 1))
+    frames = next(level for level in levels if level.is_dir())
+    for part, folder in {_FRAMES: frames, _MASKS: frames / ".." / ".." / _MASKS / "480p"}.items():
+        for sequence in _sequences_in(folder):
+            (staged := workspace / part / sequence.name).mkdir(parents=True)
+            for picture in sequence.glob("[0-9]*.[jp][pn]g"):
+                shutil.copyfile(picture, staged / picture.name)
+
+
+def _sequences_in(folder: Path) -> list[Path]:
+    firsts = sorted(folder.glob("*/00000.[jp][pn]g"))
+    return [first.parent for first in firsts if re.fullmatch(_NAME, first.parent.name)]
+
+
+def _move(staged: Path, folder: Path, replace: bool) -> bool:
+    final = folder / staged.name
+    if final.exists():
+        if not replace:
+            return False
+        final.rename(staged.with_name(f".old-{staged.name}"))
+    folder.mkdir(parents=True, exist_ok=True)
+    staged.rename(final)
+    return True

@@ -374,6 +374,11 @@ class ResolvedMethod(Generic[AnyMethod]):
         vars(resolved)["method"] = method
         return resolved
 
+    @property
+    def encoder(self) -> str | None:
+        """The fingerprint of the encoder of `model`, if it can be read."""
+        return self.encoders[0].fingerprint if self.encoders else None
+
     @cached_property
     def recorded(self) -> str:
         """A digest of its identity and of all that a record says about it."""

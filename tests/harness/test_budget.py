@@ -4,6 +4,8 @@ import pytest
 
 from uvcg.harness.suite.cells import plan_cells
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 ONE_PROTECTION = 'only=["one"]', 'protectors=["plugins.py:Drift"]', "editors=[]"
 
 

@@ -14,7 +14,6 @@ from rich.console import Console
 
 import uvcg
 from support.processes import command, is_gone, wait_for
-from support.workspace import UVCG
 from uvcg.harness.api import execute, opened, plan_here, time_afresh
 from uvcg.harness.suite.load import load_suite
 
@@ -224,16 +223,19 @@ def test_repeated_timings_keep_the_fastest(workspace):
 )
 def test_a_command_whose_method_ends_the_process_fails_with_a_reason(workspace, fault, reason):
     Path("fatal.py").write_text(f"import os, sys\n{fault}")
-    done = subprocess.run([UVCG, "check", "fatal.py:Any"], capture_output=True, text=True)
-    assert done.returncode == 1
-    assert reason in done.stderr.splitlines()[-1]
+    with command("check", "fatal.py:Any") as check:
+        pass
+    assert check.exitcode == 1
+    assert reason in Path("stderr").read_text().splitlines()[-1]
 
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_stopping_a_command_stops_its_work(workspace, sent, status):
-    Path("slow.py").write_text("import os, time\nprint(os.getpid(), flush=True)\ntime.sleep(600)")
-    with subprocess.Popen([UVCG, "check", "slow.py:Any"], stderr=subprocess.PIPE) as command:
-        worker = int(command.stderr.readline())
-        command.send_signal(sent)
-    assert command.returncode == status
-    wait_for(lambda: is_gone(worker), seconds=10)
+    slow = "import os, time\nos.mkdir(f'worker-{os.getpid()}')\ntime.sleep(600)"
+    Path("slow.py").write_text(slow)
+    with command("check", "slow.py:Any") as check:
+        wait_for(lambda: any(Path().glob("worker-*")))
+        os.kill(check.pid, sent)
+    assert check.exitcode == status
+    (worker,) = Path().glob("worker-*")
+    wait_for(lambda: is_gone(int(worker.name.removeprefix("worker-"))), seconds=10)

@@ -103,10 +103,11 @@ def change_code(workspace):
 @pytest.mark.usefixtures("no_reports")
 def test_a_change_never_hits_a_stale_stage(workspace, change):
     def visibility():
-        assert workspace.run('only=["one"]') == 0
-        (record,) = (r for r in workspace.records() if r.protector.name == "Drift")
+        assert workspace.run('only=["one"]', "editors=[]") == 0
+        (record,) = workspace.records()
         return record.scores["psnr-visibility"]
 
+    workspace.edit_file("suite.toml", '"noise", ', "")
     before = visibility()
     change(workspace)
     assert visibility() != before
@@ -207,12 +208,12 @@ def test_a_protection_follows_the_encoders_weights_and_not_its_name(workspace):
 
 @pytest.mark.usefixtures("no_reports")
 def test_damaged_stages_and_records_are_recomputed(workspace):
-    assert workspace.run() == 0
+    assert workspace.run('only=["one"]') == 0
     scores, events = workspace.scores(), workspace.events()
     for number, path in enumerate([*cached_files(), *(workspace.path / "out/records").iterdir()]):
         content = path.read_bytes()
         path.write_bytes(content[: len(content) // 2] if number % 2 else content[:-2] + b"??")
-    assert workspace.run() == 0
+    assert workspace.run('only=["one"]') == 0
     assert (workspace.scores(), kinds(workspace.events())) == (scores, kinds(events))
 
 
@@ -226,6 +227,7 @@ def test_the_cache_can_be_shown_and_pruned(workspace):
     assert ": 0 items" in workspace.stdout
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_failed_and_skipped_cells_keep_their_reasons_and_the_rest_go_on(workspace):
     faults = '{name="plugins.py:Faulty", fault={sweep=["loud", "nan", "memory", "raises"]}}'
     status = workspace.run(
@@ -260,6 +262,7 @@ def test_an_unknown_entry_to_compare_with_is_refused_before_any_work(workspace):
     assert workspace.run('only=["one"]', options=["--against", "Drift"]) == 0
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_the_python_api(workspace):
     results = uvcg.run("suite.toml", protectors=[Drift(strength=0.1)], settings={"only": ["one"]})
     assert sorted(row["protector"] for row in uvcg.table(results)) == ["Drift", "Drift", "noise"]

@@ -11,6 +11,8 @@ import uvcg
 from support.workspace import REPOSITORY, SUITE
 from uvcg.harness.suite.load import checked, load_suite
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 
 def dry_run(workspace, *assignments, suite="suite.toml"):
     """What `--dry-run` prints, or its refusal."""

@@ -4,6 +4,8 @@ import pytest
 
 from support.vae import build_tiny_vae
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 SUITE = """
 name = "mine"
 frames = 2

@@ -8,12 +8,14 @@ import pytest
 import uvcg
 from support.plugins import Drift
 
-SETTINGS = {"only": ["one"], "editors": [], "protectors": ["noise"]}
+pytestmark = pytest.mark.usefixtures("no_reports")
+
+SETTINGS = {"only": ["one"], "editors": [], "protectors": [], "metrics": ["psnr"]}
 
 
 def visibility(protector):
     results = uvcg.run("suite.toml", protectors=[protector], settings=SETTINGS, quiet=True)
-    (record,) = (record for record in results.records if record.protector.name == "Drift")
+    (record,) = results.records
     return record.scores["psnr-visibility"]
 
 

@@ -69,6 +69,7 @@ def finished(tmp_path_factory, tiny_vae):
     write_clip(folder / "my clips/mask.png", np.full_like(clip[:1], 255))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UVCG_CACHE", str(folder.parent / "cache"))
+        patch.setattr("uvcg.harness.api.write_reports", lambda *_: None)
         uvcg.run(folder / "suite.toml", folder / "out")
     (folder / "suite.toml").unlink()
     return folder

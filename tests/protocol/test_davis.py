@@ -10,7 +10,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from uvcg.harness.cli.suite_commands import davis as command
-from uvcg.harness.suite import davis
+from uvcg.harness.suite import locations as davis
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.files import data_folder
 
@@ -66,7 +66,7 @@ def test_a_path_is_not_a_sequence_name(name):
 
 
 def test_a_download_keeps_the_frames_and_the_masks_that_cover_them(served):
-    assert davis.download().added == ["bear", "car-turn"]
+    assert davis.install_davis(None, False, False) == {"bear": True, "car-turn": True}
     assert stored() == PICTURES
 
 
@@ -140,13 +140,16 @@ def test_a_bad_copy_installs_nothing(tmp_path, content, message):
     assert stored() == {}
 
 
-def test_an_interruption_leaves_nothing(served):
-    def interrupt(_):
+def test_an_interruption_leaves_nothing(served, monkeypatch):
+    def interrupt_at_the_masks(archive, name):
         assert davis.installed_sequences() == []
-        raise KeyboardInterrupt
+        if name in MASKS:
+            raise KeyboardInterrupt
+        return FRAMES[name]
 
+    monkeypatch.setattr(zipfile.ZipFile, "read", interrupt_at_the_masks)
     with pytest.raises(KeyboardInterrupt):
-        davis.install_copy(served, interrupt)
+        command(served)
     assert stored() == {}
 
 

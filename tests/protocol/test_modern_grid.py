@@ -22,7 +22,7 @@ SHARED_ENCODERS = {
 }
 
 
-def test_every_surrogate_meets_every_editor(tmp_path, monkeypatch):
+def test_every_surrogate_meets_every_editor(tmp_path, monkeypatch, no_reports):
     def point(model, folder):
         monkeypatch.setenv(override_variable(model), str(folder))
 

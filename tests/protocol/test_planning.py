@@ -8,6 +8,8 @@ import uvcg
 from uvcg.harness.util.files import data_folder
 from uvcg.harness.util.frames import pixel_digest
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 MASKED = 'editors=["plugins.py:Blacken"]', 'protectors=["noise"]', "size=16"
 
 

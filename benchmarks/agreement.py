@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from uvcg import Prompt, Sample
+from uvcg import Prompt
 from uvcg.editors.sdedit import SDEdit
 from uvcg.harness.media.clip import read_clip
 from uvcg.harness.media.write import write_clip
@@ -26,6 +26,7 @@ from uvcg.harness.models.vae import (
     gaussian_like,
     seeded_generator,
 )
+from uvcg.harness.run.stages import score
 from uvcg.harness.util.files import digest, file_digest
 from uvcg.harness.util.frames import to_frames, to_pixels
 from uvcg.metrics.scene import SceneKept
@@ -43,7 +44,6 @@ def round_trip(editor: SDEdit, posterior: Posterior) -> Tensor:
 
 def through_gaussian(editor: SDEdit, posterior: Posterior) -> Tensor:
     """The same edit by the exact denoiser of Gaussian latents whose power falls as 1/f²."""
-    assert editor.strength is not None
     schedule, clean = editor.denoiser.schedule, posterior.mean
     rows, columns = (torch.fft.fftfreq(side, device=clean.device) for side in clean.shape[2:])
     power = 1 / (rows[:, None] ** 2 + columns**2 + rows[1] ** 2)
@@ -55,7 +55,7 @@ def through_gaussian(editor: SDEdit, posterior: Posterior) -> Tensor:
         guess = torch.fft.ifft2(gain * torch.fft.fft2(noisy)).real
         return schedule.ideal_prediction(guess, schedule.noise_in(noisy, guess, timestep), timestep)
 
-    timesteps = schedule.timesteps(STEPS)[-round(editor.strength * STEPS) :]
+    timesteps = editor.timesteps(min(clean.shape[2:]))
     noisy = schedule.add_noise(clean, gaussian_like(clean, seeded_generator(0)), timesteps[0])
     return schedule.sample(noisy, timesteps, predict)
 
@@ -85,19 +85,19 @@ def predicted(name: str, editor: SDEdit, given: Path, work: Path) -> Path:
     key = digest(weights, encoder_fingerprint(editor.model), strength, file_digest(given))
     if not (file := work / f"{name}-{key[:16]}.png").exists():
         latents = PREDICTORS[name](editor, encoded(editor.model, given, work))
-        write_clip(file, to_pixels(decode_latents(editor.model, latents)))
+        height, width = read_clip(given).shape[1:3]
+        write_clip(file, to_pixels(decode_latents(editor.model, latents))[:, :height, :width])
     return file
 
 
 def kept(clean: Path, edit: Path) -> float:
-    scene = read(clean)
-    return SceneKept().score(Sample(scene, read(edit)[..., : scene.shape[2], : scene.shape[3]]))
+    return score(SceneKept(), read_clip(clean), read_clip(edit))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the real edits")
-    parser.add_argument("work", type=Path, help="keeps the predicted edits, and each case's scores")
+    parser.add_argument("work", type=Path, help="keeps the edits: empty it if the code changes")
     parser.add_argument("--model", default="pocket-sd")
     parser.add_argument("--only", nargs="+", choices=PREDICTORS, default=list(PREDICTORS))
     options = parser.parse_args()

@@ -136,7 +136,7 @@ def main() -> None:
             search(condition, clips)
     else:
         rows = [attack(clip[MIDDLE], options.steps) for clip in clips]
-        write_clip(options.picture, to_pixels(torch.cat(rows, dim=2)))
+        write_clip(options.picture, to_pixels(torch.cat(rows, dim=2)), overwrite=True)
 
 
 if __name__ == "__main__":

@@ -61,12 +61,14 @@ class Recipe:
 def train(recipe: Recipe, pictures: list[Path], output: Path) -> None:
     """Write a pocket model to `output`, carrying on from the progress beside it, if any."""
     recipe.check()
+    file = output.with_name(f"{output.name}.progress")
+    if output.exists() and not file.exists():
+        raise InputError(f"{output} exists already: name a new folder")
     torch.manual_seed(recipe.seed)
     autoencoder, encoder = load_autoencoder(recipe.model), load_encoder(recipe.model)
     channels = autoencoder.encode(torch.zeros(1, 3, recipe.side, recipe.side)).shape[1]
     unet, scheduler = _network(channels), _stable_diffusion_schedule()
     optimiser = Optimiser(unet, _ADAM_RATE)
-    file = output.with_name(f"{output.name}.progress")
     digests = list(map(file_digest, pictures))
     progress: dict[str, Any] = {"pictures": [], "latents": [], "done": 0, "seconds": 0.0}
     if file.exists():
@@ -111,6 +113,7 @@ def train(recipe: Recipe, pictures: list[Path], output: Path) -> None:
     scheduler.save_pretrained(output / "scheduler")
     description = asdict(recipe) | {"pictures": len(pictures)}
     (output / DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
+    file.unlink(missing_ok=True)
 
 
 def _network(channels: int) -> Any:
@@ -145,8 +148,11 @@ def _crop(path: Path, side: int, random: np.random.Generator) -> Tensor:
     """A square (1, 3, side, side) from the picture, at a random place and scale."""
     try:
         with Image.open(path) as image:
-            picture = ImageOps.exif_transpose(image).convert("RGB")
-    except OSError as error:
+            upright = ImageOps.exif_transpose(image)
+            # Pillow would clip 16-bit grey to white.
+            levels = upright.point(lambda level: level / 257) if image.mode == "I;16" else upright
+            picture = levels.convert("RGB")
+    except (OSError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} cannot be read ({error}): remove it") from error
     shorter = min(picture.size)
     cut = max(shorter / _MOST_ZOOM ** random.uniform(), min(side, shorter))
@@ -175,7 +181,7 @@ def main() -> None:
     """Train as the command line says."""
     parser = argparse.ArgumentParser(description="Train a small denoiser that takes no prompt.")
     parser.add_argument(
-        "pictures", type=Path, help="a folder of pictures, read with its subfolders"
+        "pictures", type=Path, help="a folder of JPEG, PNG or WebP, with subfolders"
     )
     parser.add_argument("output", type=Path, help="the model's folder, to be written")
     meanings = {
@@ -191,7 +197,11 @@ def main() -> None:
     given = parser.parse_args()
     if Path(given.model).is_dir():
         given.model = str(Path(given.model).absolute())
-    files = sorted(given.pictures.rglob("[!.]*"))
+    files = [
+        path
+        for path in sorted(given.pictures.rglob("*"))
+        if not any(part.startswith(".") for part in path.relative_to(given.pictures).parts)
+    ]
     if not (pictures := [path for path in files if path.suffix.lower() in _SUFFIXES]):
         parser.error(f"{given.pictures} holds no pictures: give a folder of JPEG, PNG or WebP")
     try:

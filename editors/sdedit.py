@@ -18,6 +18,7 @@ from uvcg.harness.util.terms import Prompt
 
 _POCKET_STRENGTHS = {0: 0.1, 24: 0.2, 48: 0.3}
 """By the least number of latents along a frame's shorter side. Small frames lose a scene sooner."""
+_POCKET_STEPS = 50
 
 
 class SDEdit(DiffusionEditor):
@@ -40,15 +41,18 @@ class SDEdit(DiffusionEditor):
 
     def denoise(self, analysis: Posterior, prompt: Prompt, seed: int) -> Tensor:
         schedule, generator = self.denoiser.schedule, seeded_generator(seed)
-        strength = self.strength or self._usual_strength(min(analysis.mean.shape[2:]))
-        timesteps = schedule.timesteps(self.steps)[-max(1, int(strength * self.steps)) :]
+        timesteps = self.timesteps(min(analysis.mean.shape[2:]))
         clean = analysis.sample(generator)
         noisy = schedule.add_noise(clean, gaussian_like(clean, generator), timesteps[0])
         predict = self.denoiser.guided(prompt.text, self.negative_prompt, self.guidance)
         batches = noisy.split(FRAMES_PER_PASS)
         return torch.cat([schedule.sample(batch, timesteps, predict) for batch in batches])
 
-    def _usual_strength(self, side: int) -> float:
-        if self.takes_prompt():
-            return 0.8
-        return max(strength for least, strength in _POCKET_STRENGTHS.items() if side >= least)
+    def timesteps(self, side: int) -> list[int]:
+        """The timesteps that are run, given the number of latents along a frame's shorter side."""
+        strength, steps = self.strength or 0.8, self.steps
+        if self.strength is None and not self.takes_prompt():
+            strength = max(each for least, each in _POCKET_STRENGTHS.items() if side >= least)
+            # A coarser grid would round so low a strength down to no noise at all.
+            steps = max(steps, _POCKET_STEPS)
+        return self.denoiser.schedule.timesteps(steps)[-max(1, int(strength * steps)) :]

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 import torch
+from numpy.random import default_rng
 from PIL import Image
 from skimage import data
 
@@ -86,6 +87,27 @@ def test_training_goes_on_once_a_damaged_picture_is_removed(
     assert weights(tmp_path / "model") == weights(pocket)
 
 
+def test_training_overwrites_no_folder(pocket, pictures, tiny_vae):
+    before = weights(pocket)
+    with pytest.raises(SystemExit):
+        train(pictures, pocket, "--model", tiny_vae, "--seed", 1)
+    assert weights(pocket) == before
+
+
+def test_sixteen_bit_grey_trains_as_eight_bit_does(tmp_path):
+    levels = data.camera()[:64, :64] // 2 * 2
+    Image.fromarray(levels).save(tmp_path / "8.png")
+    Image.fromarray(levels.astype("uint16") * 257).save(tmp_path / "16.png")
+    eight, sixteen = (
+        pocket_training._crop(tmp_path / f"{bits}.png", 32, default_rng(0)) for bits in (8, 16)
+    )
+    assert (eight - sixteen).abs().max() < 1.5 / 255
+
+
+def test_fewer_steps_do_not_weaken_the_usual_edit(pocket):
+    assert {SDEdit(model=str(pocket), steps=steps).timesteps(12)[0] for steps in (2, 50)} == {81}
+
+
 @pytest.mark.parametrize("kind", [SDEdit, TokenFlow])
 def test_an_editor_keeps_the_contract_and_ignores_the_prompt(kind, pocket):
     editor, frames = kind(model=str(pocket), steps=3), to_frames(pan(frames=3, height=37, width=56))
@@ -123,3 +145,13 @@ def test_a_shipped_model_gives_the_scene_back_from_noise(model):
     guess = schedule.sample(noisy, [201], editor.denoiser.guided("", "", 1))
     assert (guess - clean).norm() < 0.9 * (noisy / schedule.signal[201] ** 0.5 - clean).norm()
     assert SceneKept().score(uvcg.Sample(frame, edit(editor, frame))) > 0.5
+
+
+@pytest.mark.weights
+def test_tokenflow_gives_a_clip_back_and_is_steadier_than_sdedit():
+    frames = to_frames(pan(frames=3, height=64, width=64))
+    flowed = edit(TokenFlow(model="pocket-sd", steps=10), frames)
+    redrawn = edit(SDEdit(model="pocket-sd"), frames)
+    assert SceneKept().score(uvcg.Sample(frames, flowed)) > 0.8
+    flicker = [(clip - frames).diff(dim=0).norm() for clip in (flowed, redrawn)]
+    assert flicker[0] < 0.8 * flicker[1]

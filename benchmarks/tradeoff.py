@@ -11,6 +11,7 @@ SETTINGS = {
     "name": "tradeoff",
     "only": ["cockatoo"],
     "size": 48,
+    "countermeasures": ["none"],
     "frames": 3,
     "protectors": [
         {"name": "uvcg", "steps": {"sweep": [12, 50, 200]}, "warm_start": {"sweep": [True, False]}},

@@ -9,8 +9,6 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
-import psutil
-
 from uvcg.harness.util.files import digest, file_digest
 
 SEEDING_VERSION = 1
@@ -68,6 +66,8 @@ def home_of(definition: type) -> str:
 
 def was_saved_since_start(path: Path) -> bool:
     """Whether a file may differ from what this process imported from it."""
+    import psutil  # `uvcg --help` should not wait for it.
+
     return bool(path.stat().st_mtime > psutil.Process().create_time())
 
 

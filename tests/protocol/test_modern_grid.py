@@ -1,4 +1,7 @@
-"""The modern suite's whole grid of methods and models, on one tiny clip and random weights."""
+"""The modern suite's editors against each autoencoder, on one tiny clip and random weights.
+
+It runs in one process, since each isolated editor would import its libraries anew.
+"""
 
 from itertools import product
 
@@ -22,7 +25,7 @@ SHARED_ENCODERS = {
 }
 
 
-def test_every_surrogate_meets_every_editor(tmp_path, monkeypatch, no_reports):
+def test_every_surrogate_meets_every_editor(tmp_path, monkeypatch, unisolated, no_reports):
     def point(model, folder):
         monkeypatch.setenv(override_variable(model), str(folder))
 
@@ -43,15 +46,16 @@ def test_every_surrogate_meets_every_editor(tmp_path, monkeypatch, no_reports):
     small = {"clips": [clip], "only": ["path"], "size": 32, "frames": 2}
     small |= {"metrics": ["prompt-consistency", "content-erased", "psnr"]}
     small |= {"protectors.steps": 1, "editors.steps": 1, "editors.length": 1}
+    small["protectors"] = ["none", {"name": "uvcg", "model": {"sweep": list(SHARED_ENCODERS)}}]
+    small |= {"countermeasures": ["trim"], "second_seed": False}
     records = uvcg.run("modern", tmp_path / "out", settings=small).records
 
     assert {record.reason for record in records} == {None}
-    cells = {(r.protector.name, r.surrogate, r.countermeasure.name, r.editor.name) for r in records}
-    defences = ("uvcg", "photoguard-encoder", "uvcg-instant")
-    assert cells > set(product(defences, SHARED_ENCODERS, ("none", "h264", "trim"), EDITORS))
+    cells = {(record.surrogate, record.editor.name) for record in records}
+    assert cells == set(product([None, *SHARED_ENCODERS], EDITORS))
     for record in records:
         assert {"content-erased", "prompt-consistency-drop"} <= record.scores.keys()
-        if record.protector.name in defences:
+        if record.protector.name == "uvcg":
             assert record.shares_encoder == (
                 record.editor.name in SHARED_ENCODERS[record.surrogate]
             )

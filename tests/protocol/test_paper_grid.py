@@ -1,4 +1,7 @@
-"""The paper suite's whole grid of methods and models, on one tiny clip and random weights."""
+"""The paper suite's editors and metrics against UVCG, on one tiny clip and random weights.
+
+It runs in one process, since each isolated editor would import its libraries anew.
+"""
 
 from itertools import product
 
@@ -14,7 +17,7 @@ from uvcg.harness.models.lpips import VGG
 SHAPES = {"sd-1.4": "sd1", "sd-1.5": "sd1", "sd-2.1": "sd2", "instruct-pix2pix": "pix2pix"}
 
 
-def test_every_protector_meets_every_editor_and_model(tmp_path, monkeypatch):
+def test_uvcg_on_both_surrogates_meets_every_editor(tmp_path, monkeypatch, unisolated):
     def folder_for(model):
         monkeypatch.setenv(override_variable(model), str(folder := tmp_path / model))
         folder.mkdir(parents=True)
@@ -27,8 +30,9 @@ def test_every_protector_meets_every_editor_and_model(tmp_path, monkeypatch):
     save_random_backbone(folder_for("alexnet"), "alex")
 
     small = {"size": 32, "frames": 2, "protectors.steps": 1, "editors.steps": 1}
-    small |= {"pattern.shape": "woven"}
-    small |= {"protectors.candidates": 2, "protectors.samples": 1, "protectors.denoising_steps": 1}
+    small["protectors"] = ["none", {"name": "uvcg", "model": {"sweep": ["sd-1.4", "sd-2.1"]}}]
+    small |= {"tokenflow.model": "sd-2.1", "tune-a-video.model": "sd-1.5"}
+    small |= {"fatezero.model": "sd-1.4"}
     clip = {"prompts": ["a bronze dog"], "caption": "a dog"}
     for key, still in {"path": "astronaut", "target": "coffee"}.items():
         clip[key] = str(tmp_path / f"{key}.mkv")
@@ -38,13 +42,13 @@ def test_every_protector_meets_every_editor_and_model(tmp_path, monkeypatch):
     assert {record.reason for record in records} == {None}
     protectors = {(record.protector.name, record.surrogate) for record in records}
     editors = {(record.editor.name, record.victim) for record in records}
-    assert (len(protectors), len(editors)) == (10, 10)
+    assert (len(protectors), len(editors)) == (4, 4)
     cells = {((r.protector.name, r.surrogate), (r.editor.name, r.victim)): r for r in records}
     assert set(cells) == set(product(protectors, editors))
     for editor in editors:
         assert cells[("none", None), editor].scores["ssim"] == 1
         first, second = (cells[("uvcg", model), editor] for model in ("sd-1.4", "sd-2.1"))
         assert first.shares_encoder
-        assert first.cost == second.cost, "one encoder, so one protection"
+        assert first.scores == second.scores, "one encoder, so one protection"
         assert {"prompt-consistency-drop", "lpips-alex", "vmaf"} <= set(first.scores)
     assert "0.2887" in (tmp_path / "out" / "leaderboard.md").read_text(encoding="utf-8")

@@ -39,7 +39,7 @@ _MOST_ZOOM = 4
 
 
 @dataclass(frozen=True)
-class Recipe:
+class PocketRecipe:
     """Everything that decides the weights, besides the pictures."""
 
     model: str = "sd-vae"
@@ -58,7 +58,7 @@ class Recipe:
             raise InputError(f"{public_name(self.model)} encodes video: name an image autoencoder")
 
 
-def train(recipe: Recipe, pictures: list[Path], output: Path) -> None:
+def train(recipe: PocketRecipe, pictures: list[Path], output: Path) -> None:
     """Write a pocket model to `output`, carrying on from the progress beside it, if any."""
     recipe.check()
     file = output.with_name(f"{output.name}.progress")
@@ -161,7 +161,7 @@ def _crop(path: Path, side: int, random: np.random.Generator) -> Tensor:
     return to_frames(np.asarray(picture.resize((side, side), Image.Resampling.BICUBIC, box))[None])
 
 
-def _loss(unet: Any, scheduler: Any, latents: Tensor, recipe: Recipe, update: int) -> Tensor:
+def _loss(unet: Any, scheduler: Any, latents: Tensor, recipe: PocketRecipe, update: int) -> Tensor:
     random = np.random.default_rng([recipe.seed, 0, update])
     clean = latents[random.integers(len(latents), size=recipe.batch).tolist()]
     if update % 2:
@@ -192,7 +192,7 @@ def main() -> None:
         "seed": "of the crops, the noise and the first weights",
     }
     for name, meaning in meanings.items():
-        default = getattr(Recipe, name)
+        default = getattr(PocketRecipe, name)
         parser.add_argument(f"--{name}", type=type(default), default=default, help=meaning)
     given = parser.parse_args()
     if Path(given.model).is_dir():
@@ -206,7 +206,7 @@ def main() -> None:
         parser.error(f"{given.pictures} holds no pictures: give a folder of JPEG, PNG or WebP")
     try:
         train(
-            Recipe(**{name: getattr(given, name) for name in meanings}),
+            PocketRecipe(**{name: getattr(given, name) for name in meanings}),
             pictures,
             given.output.absolute(),
         )

@@ -12,9 +12,10 @@ from uvcg.harness.util.shapes import brightness, gaussian_blur, is_flat
 from uvcg.harness.util.terms import Direction, Scope
 
 CELLS = (4, 8, 16)
-"""The sides, in pixels, of the squares whose brightness is compared."""
+"""The sides, in pixels, of the squares whose brightness is compared, where two fit in a frame."""
 LEAST_KEPT = 0.15
 """A clean edit that keeps less is so close to an unrelated picture that nothing is left to lose."""
+_MIN_SIDE = 16
 _DETAIL_SIGMA, _NEIGHBOURHOOD_SIGMA = 1, 2
 """In cells."""
 
@@ -26,7 +27,7 @@ def shapes_kept(frames: Tensor, scene: Tensor) -> Tensor:
     opposite sign cannot cancel.
     """
     shares = []
-    for cell in CELLS:
+    for cell in (cell for cell in CELLS if 2 * cell <= min(scene.shape[2:])):
         own, theirs = (_detail(brightness(clip, cell)) for clip in (frames, scene))
         own_variance, variance, covariance = (
             gaussian_blur(product, _NEIGHBOURHOOD_SIGMA)
@@ -44,8 +45,6 @@ def _detail(cells: Tensor) -> Tensor:
 
 def _has_shapes(scene: Tensor) -> Tensor:
     """Which frames have anything to keep."""
-    if min(scene.shape[2:]) < 2 * max(CELLS):
-        raise IncompatibleError(f"shapes are measured on frames of {2 * max(CELLS)} pixels or more")
     return ~is_flat(brightness(scene, min(CELLS)))
 
 
@@ -60,6 +59,7 @@ class SceneKept(StreamingMetric):
 
     version = 1
     stronger: ClassVar[Direction] = "lower"
+    min_side: ClassVar[int] = _MIN_SIDE
 
     def score_parts(self, parts: Iterable[Sample]) -> float:
         shares = []
@@ -81,6 +81,7 @@ class SceneLost(StreamingMetric):
     role = "scene"
     scope: ClassVar[Scope] = "edit"
     stronger: ClassVar[Direction] = "higher"
+    min_side: ClassVar[int] = _MIN_SIDE
 
     def score_parts(self, parts: Iterable[Sample]) -> float:
         without, despite = [], []

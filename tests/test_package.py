@@ -1,6 +1,7 @@
 """The product as it is installed, published and documented."""
 
 import ast
+import json
 import os
 import shutil
 import subprocess
@@ -74,8 +75,10 @@ def test_every_public_name_resolves_and_reading_results_needs_no_torch():
 )
 def test_results_of_every_released_format_open_whole(sample, workspace):
     (record,) = uvcg.load_results([sample]).records
-    assert (record.clip.name, record.protector.name, record.status) == ("cockatoo", "none", "ok")
-    assert record.scores["psnr"] == float("inf")
+    stored = json.loads(next(sample.glob("records/*.json")).read_bytes())
+    assert (record.clip.name, record.status) == ("cockatoo", "ok")
+    assert record.protector.name == stored["protector"]["name"]
+    assert record.scores == {column: float(score) for column, score in stored["scores"].items()}
     assert workspace.uvcg("report", sample, "--out", "report") == 0
 
 
@@ -123,6 +126,7 @@ def test_on_quick_uvcg_disturbs_the_reconstruction_more_than_either_noise(tmp_pa
     (own,) = (spec for spec in load_suite("quick").protectors if spec.name == "uvcg")
     protectors = ["noise", "sign-noise", {"name": "uvcg", **own.parameters}]
     settings = {"protectors": protectors, "countermeasures": ["none"], "metrics": ["lpips-vgg"]}
+    settings |= {"editors": ["reconstruct"], "size": 64}
     settings |= {"only": ["plant"], "frames": 1}
     rows = uvcg.table(uvcg.run("quick", tmp_path, settings=settings))
     effect = {row["protector"]: row["lpips-vgg"] for row in rows}

@@ -8,6 +8,7 @@ import torch
 
 from uvcg import ContractError, InputError, Prompt
 from uvcg.harness.registry import create
+from uvcg.harness.suite.methods import MethodSpec
 
 HEADER = """import json, pathlib, shutil, subprocess, sys, time
 source, output = map(pathlib.Path, sys.argv[1:3])
@@ -20,12 +21,17 @@ pathlib.Path("child").write_text(str(child.pid))
 """
 
 
+def in_suite(folder, **parameters):
+    """The editor as a suite file in this folder would name it."""
+    return MethodSpec("editor", "command", parameters, folder).create()
+
+
 @pytest.fixture
 def command(tmp_path):
     def build(body, *arguments, source="{input}", **settings):
         (tmp_path / "edit.py").write_text(HEADER + body)
         arguments = [sys.executable, "edit.py", source, "{output}", *arguments]
-        return create("editor", "command", {"arguments": arguments, **settings}, tmp_path)
+        return in_suite(tmp_path, arguments=arguments, **settings)
 
     return build
 
@@ -102,7 +108,7 @@ def test_files_named_in_the_arguments_are_inputs(command, tmp_path):
 
 
 def test_a_program_is_found_beside_the_suite_or_refused(frames, tmp_path):
-    editor = create("editor", "command", {"arguments": ["./go", "{input}", "{output}"]}, tmp_path)
+    editor = in_suite(tmp_path, arguments=["./go", "{input}", "{output}"])
     with pytest.raises(InputError, match="not a program"):
         editor.check()
     (tmp_path / "go").write_text(f"#!{sys.executable}\n{HEADER}copy()")

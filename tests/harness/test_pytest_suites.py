@@ -10,8 +10,10 @@ from support.workspace import REPOSITORY
 
 
 @pytest.fixture
-def pytest_suites(workspace, capsys):
+def pytest_suites(workspace, capsys, monkeypatch):
     """Gives the exit status and the output. Sessions share this process, to import torch once."""
+    # pytest-benchmark saves nothing if it takes itself for one of pytest-xdist's workers.
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
 
     def run(*arguments, suite="suite.toml"):
         options = [f"--suite={suite}"] if suite else []

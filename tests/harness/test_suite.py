@@ -24,7 +24,10 @@ def dry_run(workspace, *assignments, suite="suite.toml"):
 
 @pytest.mark.parametrize("path", sorted(REPOSITORY.glob("suites/*.toml")), ids=lambda p: p.stem)
 def test_built_in_suites_are_valid_without_data_or_weights(workspace, monkeypatch, path):
-    monkeypatch.setattr(uvcg.Checkpoint, "find", lambda _: None)
+    find = uvcg.Checkpoint.find
+    monkeypatch.setattr(
+        uvcg.Checkpoint, "find", lambda each: find(each) if "pocket" in each.name else None
+    )
     monkeypatch.setattr(uvcg.Checkpoint, "download_bytes", lambda _: None)
     assert dry_run(workspace, suite=path.stem).startswith(f"{path.stem}: ")
 
@@ -116,6 +119,7 @@ def test_a_huge_grid_is_refused_with_its_count_before_anything_is_read():
     changes = {
         "protectors": [{"name": "uvcg", "steps": values, "step_size": values}],
         "countermeasures": [{"chain": [{"name": "blur", "sigma": values}, "h264"]}],
+        "editors": ["reconstruct"],
         "clips": [{"path": "absent.mp4"}],
     }
     with pytest.raises(uvcg.InputError, match="has 1,000,000,000 cells"):

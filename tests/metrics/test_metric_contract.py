@@ -26,7 +26,9 @@ def score(name, sample):
 def sample(noisy_pair, tiny_vae):
     def make(**options):
         reference, other = noisy_pair(**options)
-        return Sample(reference, other, 1 - reference, "an astronaut", tiny_vae)
+        return Sample(
+            reference, other, 1 - reference, "an astronaut", tiny_vae, reference, reference
+        )
 
     return make
 
@@ -81,7 +83,7 @@ class TestEveryMetric:
         given = sample()
         clips = (given.reference.split(1), given.other.split(1), given.target.split(1))
         singles = [
-            score(name, Sample(*frames, given.prompt, given.victim))
+            score(name, Sample(*frames, given.prompt, given.victim, frames[0], frames[0]))
             for frames in zip(*clips, strict=True)
         ]
         assert score(name, given) == pytest.approx(sum(singles) / len(singles), abs=1e-5)
@@ -95,7 +97,8 @@ class TestEveryMetric:
                 clips = (whole.reference, whole.other, whole.target)
                 part = Sample(*(clip[start:stop].clone() for clip in clips), "an astronaut")
                 handed_out.append(weakref.ref(part.other))
-                yield replace(part, victim=whole.victim)
+                inputs = dict.fromkeys(("reference_input", "other_input"), part.reference)
+                yield replace(part, victim=whole.victim, **inputs)
             assert sum(part() is not None for part in handed_out) <= 3
 
         metric = registry.create("metric", name)

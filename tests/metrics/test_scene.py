@@ -64,8 +64,8 @@ def test_a_flat_frame_is_left_out():
 
 @pytest.mark.parametrize(
     ("clean", "clean_edit"),
-    [(SCENE, OTHER), (GREY, GREY), (SCENE[..., :31], SCENE[..., :31])],
-    ids=["the clean edit loses the scene", "flat", "narrow"],
+    [(SCENE, OTHER), (GREY, GREY)],
+    ids=["the clean edit loses the scene", "flat"],
 )
 def test_there_is_no_score_where_nothing_is_left_to_lose(clean, clean_edit):
     with pytest.raises(uvcg.IncompatibleError):

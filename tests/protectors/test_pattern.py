@@ -18,7 +18,10 @@ def test_the_shapes_differ_and_each_uses_the_whole_budget():
     clip = 64 + pan(frames=1, height=40, width=37) // 2
     changes = [change(shape, clip) for shape in get_args(Shape)]
     assert len({each.tobytes() for each in changes}) == len(changes)
-    assert all(np.abs(each).max() == 15 and np.abs(each).mean() > 14 for each in changes)
+    assert all(np.abs(each).max() == 15 for each in changes)
+    # Only `edges` is graded, and so passes through zero between its edges.
+    loud = {s for s, each in zip(get_args(Shape), changes, strict=True) if np.abs(each).mean() > 14}
+    assert loud == set(get_args(Shape)) - {"edges"}
 
 
 @pytest.mark.parametrize("shape", get_args(Shape))
@@ -38,3 +41,11 @@ def test_cancel_lowers_contrast_and_chroma():
     before, after = clip.astype(int), clip + change("cancel", clip)
     assert after.mean(3).std() < before.mean(3).std()
     assert (after[..., 0] - after[..., 2]).std() < (before[..., 0] - before[..., 2]).std()
+
+
+def test_edges_lessens_an_edge_and_leaves_a_flat_frame_alone():
+    clip = GREY.copy()
+    clip[:, :, 16:] = 200
+    row = change("edges", clip)[0, 0, :, 0]
+    assert (row[12], row[20]) == (15, -15)
+    assert not change("edges").any()

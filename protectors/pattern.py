@@ -22,6 +22,7 @@ Shape = Literal[
     "blocks",
     "cancel",
     "edges",
+    "edges-fine",
 ]
 
 COLOURS = {"grey": (1, 1, 1), "yellow": (1, 1, 0), "blue": (-1, -1, 1), "green": (-1, 1, -1)}
@@ -107,9 +108,12 @@ RECIPES: dict[Shape, Recipe] = {
     "stripes": Recipe(turn="never"),
     "blocks": Recipe(where="nowhere", blocks=1),
     "cancel": Recipe(where="nowhere", contrast=1, chroma=1),
-    "edges": Recipe(where="nowhere", edges=1, gain=1),
+    "edges": Recipe(where="nowhere", edges=2, sharpness=10, gain=1),
+    "edges-fine": Recipe(
+        width=4, turn=8, colour="blue", contrast=0.5, reach=25, edges=2, cell=4, sharpness=10
+    ),
 }
-"""The camouflages are what benchmarks/gaming.py found for lossless frames, H.264 and an upload."""
+"""The last two are what benchmarks/gaming.py found for an upload and for lossless frames."""
 
 
 class Pattern(Protector):
@@ -120,7 +124,7 @@ class Pattern(Protector):
     window: ClassVar[int] = 1
 
     shape: Shape = "camouflage"
-    """The default is the strongest on lossless frames, and the wide shapes survive resizing."""
+    """An edit loses most to `edges-fine` on lossless frames, and to `edges` after an upload."""
 
     def protect(self, window: Window, state: State) -> tuple[Tensor, State]:
         pattern = RECIPES[self.shape].draw(window.frames)

@@ -16,7 +16,7 @@ from uvcg.harness.models.vae import (
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 
-_POCKET_STRENGTHS = {0: 0.1, 24: 0.2, 48: 0.3}
+_POCKET_STRENGTHS = {0: 0.1, 24: 0.14, 48: 0.2}
 """By the least number of latents along a frame's shorter side. Small frames lose a scene sooner."""
 _POCKET_STEPS = 50
 

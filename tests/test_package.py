@@ -15,6 +15,7 @@ import pytest
 import uvcg
 from support.workspace import REPOSITORY
 from uvcg.harness import registry
+from uvcg.harness.models.pocket import pocket_checkpoint
 from uvcg.harness.suite.load import load_suite
 from uvcg.harness.suite.methods import ResolvedMethod
 from uvcg.harness.suite.stand_ins import entries_for, was_made_by
@@ -93,7 +94,8 @@ def test_published_results_come_from_real_weights():
     sources = {model.source for method in methods for model in method.models}
     assert "stabilityai/sd-vae-ft-mse" in sources
     local = {m.revision for method in methods for m in method.models if m.source == "local"}
-    assert local == {file_digest(SHIPPED_WEIGHTS)}
+    pockets = {pocket_checkpoint(name).describe().revision for name in ("pocket-sd", "pocket-sdxl")}
+    assert local == {file_digest(SHIPPED_WEIGHTS), *pockets}
 
 
 def test_published_tables_are_those_of_the_records():
@@ -122,9 +124,8 @@ def test_the_documented_example_is_the_file_and_keeps_the_contract(tiny_vae):
 
 
 @pytest.mark.weights
-def test_on_quick_uvcg_disturbs_the_reconstruction_more_than_either_noise(tmp_path):
-    (own,) = (spec for spec in load_suite("quick").protectors if spec.name == "uvcg")
-    protectors = ["noise", "sign-noise", {"name": "uvcg", **own.parameters}]
+def test_uvcg_disturbs_the_reconstruction_more_than_either_noise(tmp_path):
+    protectors = ["noise", "sign-noise", {"name": "uvcg", "steps": 25}]
     settings = {"protectors": protectors, "countermeasures": ["none"], "metrics": ["lpips-vgg"]}
     settings |= {"editors": ["reconstruct"], "size": 64}
     settings |= {"only": ["plant"], "frames": 1}

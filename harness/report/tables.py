@@ -263,6 +263,7 @@ class Tables:
         board, is_full = self._board, not self._compact
         references = self._shown["protector"][self._shown["role"] == "reference"].unique()
         gains = {name: _gains(board.differences, name) for name in [*references, board.against]}
+        edit_costs = EDIT_HEADINGS if is_full else [EDIT_SECONDS]
         beside = [
             measure
             for measure in board.measures.values()
@@ -286,7 +287,7 @@ class Tables:
             columns["Beats pattern"] = own["verdict"].map(VERDICTS)
             means = self._means.loc[own.index[own["comparable"]]].reindex(own.index)
             columns |= {heading(m): means[m.name] for m in beside if m != measure}
-            for cost in (m for m in board.measures.values() if m.source in EDIT_HEADINGS):
+            for cost in (m for m in board.measures.values() if m.source in edit_costs):
                 columns[heading(cost, EDIT_HEADINGS[cost.source] + cost.tag)] = means[cost.name]
             if is_full:
                 yield _noted(str(setting), columns, self._notes(own, board.differences))

@@ -83,7 +83,7 @@ def peak_gigabytes(pair: list[Path]) -> float:
         ffmpeg([path], "-preset", "ultrafast", "-pix_fmt", "yuv420p", video)
     metrics = [f"--metric={name}" for name in ("psnr", "ssim", "vmaf")]
     environment = os.environ | {"UVCG_ISOLATE": "0"}  # Or the peak would leave the worker out.
-    command = [UVCG, "score", *videos, *metrics]
+    command = [str(word) for word in (UVCG, "score", *videos, *metrics)]
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment)
     _, status, usage = os.wait4(child.pid, 0)
     if status:

@@ -30,7 +30,7 @@ class SDEdit(DiffusionEditor):
     edit_only: ClassVar[frozenset[str]] = DiffusionEditor.edit_only | {"steps", "strength"}
 
     model: ModelName = "sd-1.5"
-    strength: float | None = Field(None, gt=0, le=1)
+    strength: float | None = Field(default=None, gt=0, le=1)
     """The share of the steps that is run, and so how much noise is added first.
 
     Unless set it is 0.8, or for a pocket model the most that leaves the subject in view.

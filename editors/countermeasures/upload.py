@@ -15,9 +15,9 @@ class Upload(Countermeasure):
     role = "upload"
     libraries = ("av",)
 
-    scale: float = Field(0.75, gt=0, le=1)
+    scale: float = Field(default=0.75, gt=0, le=1)
     """The share of each side that is left."""
-    crf: int = Field(23, ge=0, le=51)
+    crf: int = Field(default=23, ge=0, le=51)
     """H.264's constant rate factor: higher loses more."""
 
     def apply(self, frames: Tensor, seed: int) -> Tensor:

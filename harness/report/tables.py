@@ -240,7 +240,8 @@ class Tables:
         if seen := {m.source.upper() + m.tag: m for m in visibility_measures(board.measures)}:
             columns |= {heading(m, title): means[m.name] for title, m in seen.items()}
             notes.append(f"Visibility is shown by {' and '.join(seen)}.")
-        frames = _span(record.clip.frames for record in own["records"].explode()) + " frames"
+        frames = _span(record.clip.frames for record in own["records"].explode())
+        frames += " frame" if frames == "1" else " frames"
         for source, title in COST_HEADINGS.items():
             costs = [measure for measure in board.measures.values() if measure.source == source]
             # A cost that nobody measured is unknown, which is not zero.

@@ -18,10 +18,7 @@ def test_the_shapes_differ_and_each_uses_the_whole_budget():
     clip = 64 + pan(frames=1, height=40, width=37) // 2
     changes = [change(shape, clip) for shape in get_args(Shape)]
     assert len({each.tobytes() for each in changes}) == len(changes)
-    assert all(np.abs(each).max() == 15 for each in changes)
-    # Only `edges` is graded, and so passes through zero between its edges.
-    loud = {s for s, each in zip(get_args(Shape), changes, strict=True) if np.abs(each).mean() > 14}
-    assert loud == set(get_args(Shape)) - {"edges"}
+    assert all(np.abs(each).max() == 15 and np.abs(each).mean() > 14 for each in changes)
 
 
 @pytest.mark.parametrize("shape", get_args(Shape))

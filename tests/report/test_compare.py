@@ -310,8 +310,9 @@ def test_swapped_runs_are_pointed_out(workspace, compare):
 def test_the_stored_baselines_compare_with_no_heavy_library():
     script = """
 import sys
+from glob import glob
 from uvcg.harness.cli.main import app
-app(["compare", "results/benchmarks", "results/benchmarks"], standalone_mode=False)
+app(["compare", *sorted(glob("results/benchmarks/*/000[34]_*.json"))], standalone_mode=False)
 sys.exit(", ".join({"torch", "pandas"} & set(sys.modules)) or 0)
 """
     command = [sys.executable, "-c", script]

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from uvcg.harness.media.codec import transcode
 from uvcg.harness.util.frames import centred, to_frames, to_pixels
+from uvcg.harness.util.shapes import LUMA
 from uvcg.protectors.descent import local_mean, quieten, rms
 from uvcg.protectors.eraser import busyness
 
@@ -19,7 +20,6 @@ _LOUDNESS = 0.87
 _MASKING = 0.3
 """The share of ε that is left unused, by default, where the picture is smooth."""
 _LIKENESS_WEIGHT, _SHIFT_WEIGHT = 0.5, 0.25
-_LUMA = 0.299, 0.587, 0.114
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,6 @@ def compress(frames: Tensor, crf: int) -> Tensor:
     brightness and all fine colour, so no budget is spent on them.
     """
     decoded = to_frames(transcode(to_pixels(frames), "h264", crf)).to(frames.device)
-    luma = (frames * frames.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)
+    luma = (frames * frames.new_tensor(LUMA).view(3, 1, 1)).sum(1, keepdim=True)
     blurred = luma.lerp(local_mean(luma, 3), 0.5) + local_mean(local_mean(frames - luma, 5), 7)
     return decoded + (blurred - blurred.detach())

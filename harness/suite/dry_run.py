@@ -1,6 +1,5 @@
 """What a suite would do and download, worked out with neither data nor weights."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -18,6 +17,7 @@ from uvcg.harness.suite.methods import MethodSpec, describe_parameters, extra_en
 from uvcg.harness.suite.schema import METHOD_LISTS, Suite
 from uvcg.harness.suite.stand_ins import entry_label
 from uvcg.harness.util.errors import IncompatibleError, InputError
+from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.wording import describe_bytes, plain
 
 
@@ -96,10 +96,7 @@ def checkpoints_of(suite: Suite) -> list[Checkpoint]:
 
 def downloads(checkpoints: list[Checkpoint]) -> list[Download]:
     """The checkpoints that are not on this machine, grouped by where they come from."""
-    absent = defaultdict(list)
-    for checkpoint in checkpoints:
-        if checkpoint.find() is None:
-            absent[checkpoint.source].append(checkpoint)
+    absent = grouped((each for each in checkpoints if each.find() is None), lambda c: c.source)
     with ThreadPoolExecutor() as pool:  # Each size may wait for the hub, or for its timeout.
         return list(pool.map(_sized, absent.values()))
 

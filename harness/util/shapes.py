@@ -4,6 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+LUMA = 0.299, 0.587, 0.114
+"""The weights of red, green and blue in a pixel's brightness."""
+
 
 def is_flat(frames: Tensor) -> Tensor:
     """For each frame, whether no channel's standard deviation exceeds one level of 255."""
@@ -12,7 +15,7 @@ def is_flat(frames: Tensor) -> Tensor:
 
 def brightness(frames: Tensor, cell: int) -> Tensor:
     """The mean luma (T, 1, H // cell, W // cell) of each whole square of `cell` pixels a side."""
-    weights = frames.new_tensor([0.299, 0.587, 0.114]).view(3, 1, 1)
+    weights = frames.new_tensor(LUMA).view(3, 1, 1)
     return (functional.avg_pool2d(frames, cell) * weights).sum(1, keepdim=True)
 
 

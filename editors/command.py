@@ -14,19 +14,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, Any
 
-from pydantic import Field, PositiveFloat, PrivateAttr, field_validator
+import numpy as np
+from PIL import Image
+from pydantic import Field, PositiveFloat, PositiveInt, PrivateAttr, field_validator
 from torch import Tensor
 
 from uvcg.harness.contracts import Editor
-from uvcg.harness.media.clip import open_clip, read_clip
+from uvcg.harness.media.clip import open_clip
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.util.errors import ContractError, InputError, suggest
 from uvcg.harness.util.files import file_digest
 from uvcg.harness.util.frames import Pixels, to_frames, to_pixels
 from uvcg.harness.util.terms import Prompt
-from uvcg.harness.util.wording import describe_shape
+from uvcg.harness.util.wording import counted
 
-_NAMES = ("input", "input_video", "output", "prompt", "instruction", "caption", "seed")
+_MASKS = ("mask", "mask_video")
+_NAMES = ("input", "input_video", *_MASKS, "output", "prompt", "instruction", "caption", "seed")
 _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}|\{([A-Za-z_]+)\}")
 _VIDEO_SUFFIXES = {".avi", ".gif", ".mkv", ".mov", ".mp4", ".webm"}
 _TAIL_BYTES = 1000
@@ -36,6 +39,7 @@ _TAIL_BYTES = 1000
 class Source:
     pixels: Pixels
     caption: str
+    mask: Pixels | None
 
 
 class Command(Editor):
@@ -47,10 +51,15 @@ class Command(Editor):
     arguments: list[str] = Field(min_length=1)
     """The program and its arguments, run in the suite file's folder with no shell.
 
-    {input} is a folder of PNG frames, and {input_video} the same as a lossless video. {output} is
-    an empty folder, to be left with numbered images or one video. {prompt}, {instruction},
-    {caption} and {seed} are the cell's. {{name}} stands for a literal {name}.
+    {input} is a folder of PNG frames, and {input_video} the same as a lossless video. {mask} and
+    {mask_video} are the clip's mask in those forms. {output} is an empty folder, to be left with
+    numbered images or one video, of any size. {prompt}, {instruction}, {caption} and {seed} are the
+    cell's. {{name}} stands for a literal {name}.
     """
+    label: str | None = Field(default=None, pattern=r"^\w[\w .+-]*$")
+    """What results call this editor, in place of its arguments."""
+    frame_group: PositiveInt = 1
+    """For a program that takes 4n + 1 frames, 4. The last frame is repeated, and cut off again."""
     timeout: PositiveFloat = 3600
     """In seconds, for each edit."""
 
@@ -68,6 +77,10 @@ class Command(Editor):
         if "output" not in used:
             raise ValueError("the program is not told where to write: add {output}")
         return arguments
+
+    @property
+    def needs_mask(self) -> bool:  # type: ignore[override]
+        return not _placeholders(self.arguments).isdisjoint(_MASKS)
 
     def check(self) -> None:
         if not shutil.which(self._program()):
@@ -90,14 +103,22 @@ class Command(Editor):
                         digests.append(file_digest(path))
         return hashlib.sha256("".join(digests).encode()).hexdigest()
 
-    def prepare(self, frames: Tensor, caption: str, seed: int) -> Source:
-        return Source(to_pixels(frames), caption)
+    def prepare(
+        self, frames: Tensor, caption: str, seed: int, mask: Tensor | None = None
+    ) -> Source:
+        region = None if mask is None else to_pixels(mask.expand(-1, 3, -1, -1))
+        return Source(to_pixels(frames), caption, region)
 
     def edit(self, prepared: Source, prompt: Prompt, seed: int) -> Tensor:
+        count = len(prepared.pixels)
+        given = np.arange(count + -(count - 1) % self.frame_group).clip(max=count - 1)
         with TemporaryDirectory(prefix="uvcg-") as scratch:
-            inputs = {"input": f"{scratch}/input", "input_video": f"{scratch}/input.mkv"}
-            for name in _placeholders(self.arguments).intersection(inputs):
-                write_clip(inputs[name] + ("/" if name == "input" else ""), prepared.pixels)
+            inputs = {}
+            for name, clip in {"input": prepared.pixels, "mask": prepared.mask}.items():
+                for form, ending in {name: "/", f"{name}_video": ".mkv"}.items():
+                    if clip is not None and form in _placeholders(self.arguments):
+                        inputs[form] = f"{scratch}/{name}{ending}".removesuffix("/")
+                        write_clip(f"{scratch}/{name}{ending}", clip[given])
             output = Path(scratch, "output")
             output.mkdir()
             values = {
@@ -109,7 +130,7 @@ class Command(Editor):
                 "seed": str(seed),
             }
             self._run([_fill(argument, values) for argument in self.arguments[1:]])
-            return to_frames(self._read(output, prepared.pixels))
+            return to_frames(self._read(output, len(given), *prepared.pixels.shape[1:3])[:count])
 
     def _program(self) -> str:
         """A path is relative to the suite file, and a bare name is looked up on PATH."""
@@ -137,21 +158,23 @@ class Command(Editor):
             if failure:
                 raise ContractError(f"{self.arguments[0]} {failure}: {_tail(errors)}")
 
-    def _read(self, output: Path, source: Pixels) -> Pixels:
+    def _read(self, output: Path, count: int, height: int, width: int) -> Pixels:
+        """The program's `count` frames, resized to the clip's height and width."""
         videos = [file for file in output.glob("*") if file.suffix.lower() in _VIDEO_SUFFIXES]
         pictures = [file for file in output.glob("*.png") if file.stem[-1:].isdigit()]
         # Programs often leave a lossy preview beside their frames.
         path = videos[0] if len(videos) == 1 and not pictures else output
         try:
             clip = open_clip(path)
-            if clip.shape() == source.shape:
-                return read_clip(path)
+            if clip.count == count:
+                images = map(Image.fromarray, clip.frames())
+                return np.stack([np.asarray(image.resize((width, height))) for image in images])
         except InputError as error:
             reason = str(error).replace(str(output), "{output}")
             raise ContractError(f"{self.arguments[0]} left no readable clip: {reason}") from error
         raise ContractError(
-            f"{self.arguments[0]} wrote {describe_shape(clip.shape())}, "
-            f"and was given {describe_shape(source.shape)}"
+            f"{self.arguments[0]} wrote {counted(clip.count, 'frame')}, and was given {count}: "
+            "if it takes only 4n + 1 frames, set frame_group = 4"
         )
 
 

@@ -29,6 +29,9 @@ class FluxKlein(PipelineEditor):
     }
     # The pipeline hands the transformer's latents to the decoder without converting them.
     float32_vae = False
+    # The pipeline is called for each frame, and would move its transformer every time.
+    swaps_networks = False
+    billions = 4.0, 3.9, 0.08
 
     model: ModelName = "black-forest-labs/FLUX.2-klein-4B"
     guidance: float = Field(4.0, ge=1)
@@ -40,10 +43,13 @@ class FluxKlein(PipelineEditor):
         # Latents are packed two by two.
         multiple = 2 * self.pipeline.vae_scale_factor
         sides = (round_up(max(side, least), multiple) for side in (height, width))
-        # Once for all frames, so that the text encoder is moved to the GPU only once.
-        embedding, _ = self.pipeline.encode_prompt(prompt.instruction or prompt.text)
+        # Once for all frames, so that the text encoder is sent to the GPU only here.
+        towards, away = (
+            self.pipeline.encode_prompt(text)[0].to(self.pipeline.transformer.dtype)
+            for text in (prompt.instruction or prompt.text, "")
+        )
         edits = [
-            self.call(seed, image, image=image, prompt_embeds=embedding)
+            self.call(seed, image, image=image, prompt_embeds=towards, negative_prompt_embeds=away)
             for image in padded_images(prepared, count, *sides)
         ]
         return trimmed(np.stack(edits), count, height, width)

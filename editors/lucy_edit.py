@@ -10,13 +10,15 @@ from uvcg.harness.util.terms import Prompt
 class LucyEdit(WanEditor):
     """Lucy Edit on Wan 2.2: follows an instruction, and sees the clip's latents at every step."""
 
-    version = 1
+    version = 2
     licence = "non-commercial"
     download_bytes = 34 * 10**9
+    billions = 5.7, 5.0, 0.7
     pipeline_class = "LucyEditPipeline"
     latents_in = 2
 
     model: ModelName = "decart-ai/Lucy-Edit-Dev"
+    negative_prompt: str = ""
 
     def edit(self, prepared: Tensor, prompt: Prompt, seed: int) -> Tensor:
         video, text = self.images(prepared), prompt.instruction or prompt.text

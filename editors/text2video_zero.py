@@ -13,7 +13,7 @@ from uvcg.editors.diffusion.attention import (
     transformer_blocks,
 )
 from uvcg.editors.diffusion.diffusion_base import DiffusionEditor
-from uvcg.harness.models.denoiser import Denoiser
+from uvcg.harness.models.denoiser import Denoiser, guide
 from uvcg.harness.models.pipeline import scheduler_config
 from uvcg.harness.models.vae import gaussian_like, load_autoencoder, seeded_generator
 from uvcg.harness.util.parameters import ModelName
@@ -63,20 +63,20 @@ class Text2VideoZero(DiffusionEditor):
         )
         scheduler.set_timesteps(self.steps)
         text, negative = video.embed(instruction), video.embed(self.negative_prompt)
-        branches = (images, text), (images, negative), (torch.zeros_like(images), negative)
+
+        def predict(scaled: Tensor, timestep: float) -> Tensor:
+            conditioned = torch.cat([scaled, images], dim=1)
+            image_only = video.predict(conditioned, timestep, negative)
+            guided = guide(image_only, video.predict(conditioned, timestep, text), self.guidance)
+            if self.image_guidance == 1:  # The branch without the image cancels out.
+                return guided
+            blank = torch.cat([scaled, torch.zeros_like(images)], dim=1)
+            neither = video.predict(blank, timestep, negative)
+            return guided + (self.image_guidance - 1) * (image_only - neither)
 
         generator = seeded_generator(seed)
         latents = gaussian_like(images, generator) * float(scheduler.init_noise_sigma)
         for timestep in scheduler.timesteps:
-            scaled = scheduler.scale_model_input(latents, timestep)
-            both, image_only, neither = (
-                video.predict(torch.cat([scaled, image], dim=1), float(timestep), context)
-                for image, context in branches
-            )
-            prediction = (
-                neither
-                + self.guidance * (both - image_only)
-                + self.image_guidance * (image_only - neither)
-            )
+            prediction = predict(scheduler.scale_model_input(latents, timestep), float(timestep))
             latents = scheduler.step(prediction, timestep, latents, generator=generator).prev_sample
         return latents

@@ -89,7 +89,9 @@ class TokenFlow(DiffusionEditor):
     def denoise(self, analysis: Inversion, prompt: Prompt, seed: int) -> Tensor:
         denoiser, schedule = self.denoiser, self.denoiser.schedule
         generator = seeded_generator(seed)
-        texts = analysis.caption, self.negative_prompt, prompt.text
+        # A pocket model's negative branch would only repeat its target branch.
+        negative = [self.negative_prompt] if self.takes_prompt() else []
+        texts = analysis.caption, *negative, prompt.text
         contexts = torch.cat([denoiser.embed(text) for text in texts])
         pnp = self.variant == "pnp"
         flow = Propagation(denoiser, contexts, self.chunk_size, inject=pnp)
@@ -100,10 +102,8 @@ class TokenFlow(DiffusionEditor):
             flow.inject_attention = pnp and step < int(self.attention_injection * self.steps)
             flow.inject_features = pnp and step < int(self.feature_injection * self.steps)
             keyframes = draw_keyframes(len(latents), self.chunk_size, generator)
-            _, away, towards = flow.predict(
-                analysis.sources[timestep], latents, timestep, keyframes
-            )
-            prediction = guide(away, towards, self.guidance)
+            _, *edited = flow.predict(analysis.sources[timestep], latents, timestep, keyframes)
+            prediction = guide(edited[0], edited[-1], self.guidance)
             latents = schedule.move(latents, prediction, timestep, destination)
         return latents
 

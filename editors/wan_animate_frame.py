@@ -12,15 +12,16 @@ from uvcg.harness.util.terms import Prompt
 class WanAnimateFrame(WanEditor):
     """Wan 2.2: takes one frame of the clip, and makes a new video that starts from it."""
 
-    version = 1
+    version = 2
     licence = "Apache-2.0"
     download_bytes = 34 * 10**9
+    billions = 5.7, 5.0, 0.7
     pipeline_class = "WanImageToVideoPipeline"
 
     model: ModelName = "Wan-AI/Wan2.2-TI2V-5B-Diffusers"
     frame: NonNegativeInt = 0
     """Which frame of the clip is animated, counting from 0."""
-    length: PositiveInt = 81
+    length: PositiveInt = 121
     """The frames of the new video."""
 
     def check(self) -> None:

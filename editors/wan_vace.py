@@ -1,7 +1,7 @@
 """Masked editing with VACE (Jiang et al., arXiv 2503.07598)."""
 
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from uvcg.editors.pipelines.wan_base import WanEditor
@@ -15,15 +15,17 @@ _GREY = 128 / 255
 class WanVace(WanEditor):
     """VACE on Wan 2.1: regenerates the region that the clip's mask marks, and keeps the rest."""
 
-    version = 1
+    version = 2
     licence = "Apache-2.0"
     download_bytes = 19 * 10**9
+    billions = 5.7, 2.2, 0.13
     needs_mask = True
     pipeline_class = "WanVACEPipeline"
     required_classes = WanEditor.required_classes | {"transformer": "WanVACETransformer3DModel"}
     takes_wan_2_2_vae = False
 
     model: ModelName = "Wan-AI/Wan2.1-VACE-1.3B-diffusers"
+    shift: PositiveFloat = 16.0
     inpaint: bool = True
     """Paint the masked region grey first, as VACE's authors do, erasing any perturbation there."""
     conditioning_scale: NonNegativeFloat = 1.0

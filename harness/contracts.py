@@ -229,6 +229,13 @@ class Editor(Method):
         """Whether it follows prompts, where that depends on its model and `prompted` cannot say."""
         return self.prompted
 
+    def least_memory(self) -> tuple[int, int]:
+        """The bytes that its weights take on the GPU at once, and in the host's memory.
+
+        A run that cannot give it so much is refused before anything is downloaded.
+        """
+        return 0, 0
+
     def prepare(self, frames: Tensor, caption: str, seed: int) -> Any:
         """The work that no prompt affects, such as inversion or tuning."""
         return frames

@@ -47,7 +47,8 @@ class ContentErased(_LatentMetric):
 
     def score_parts(self, parts: Iterable[Sample]) -> float:
         victim, parts = _victim(parts)
-        stride = load_autoencoder(victim).temporal_stride
+        autoencoder = load_autoencoder(victim)
+        stride = autoencoder.temporal_stride
         # Flatness is judged on pixels: an encoder's padding gives even a flat frame uneven latents.
         has_content: list[bool] = []
 
@@ -57,7 +58,8 @@ class ContentErased(_LatentMetric):
 
         shares = []
         for index, pair in enumerate(_latents(victim, map(noting_content, parts))):
-            clean, protected = map(centred, pair)
+            # Wan's and FLUX.2's denoisers give each channel a scale of its own.
+            clean, protected = (centred(autoencoder.normalisation.apply(each)) for each in pair)
             last = index * stride
             if any(has_content[max(0, last - stride + 1) : last + 1]) and clean.any():
                 shares.append(1 - abs(((protected * clean).sum() / clean.square().sum()).item()))

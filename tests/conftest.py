@@ -14,6 +14,9 @@ from uvcg.harness.run.isolation import PRELOADED
 # A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests stop.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Set here, so that it also holds for fixtures that outlive a test.
+os.environ["UVCG_DEVICE"] = "cpu"
+
 # Methods run in child processes, as they do for users. All of a test process's children are forked
 # from one server, which imports these once so that no child has to.
 os.environ.pop("UVCG_ISOLATE", None)
@@ -47,6 +50,12 @@ def private_folders(tmp_path_factory, monkeypatch):
     """No test sees another's cache, or the user's."""
     monkeypatch.setenv("UVCG_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("UVCG_DATA", str(tmp_path_factory.mktemp("data")))
+
+
+@pytest.fixture(autouse=True)
+def gpu_if_marked(request, monkeypatch):
+    if request.node.get_closest_marker("gpu"):
+        monkeypatch.delenv("UVCG_DEVICE")
 
 
 @pytest.fixture

@@ -11,6 +11,8 @@ from torch.nn import functional
 Sources = Callable[[int], list[list[int]]]
 """Given a clip's length: for each group of keys, the frame that every frame takes it from."""
 
+_MOST_PROBABILITIES = 2**28
+
 
 def own_frame(length: int) -> list[list[int]]:
     return [list(range(length))]
@@ -42,9 +44,14 @@ def merge_heads(features: Tensor) -> Tensor:
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
-    """Multi-head attention that never holds the probabilities in memory."""
+    """Multi-head attention that never holds all the probabilities in memory."""
     query, key, value = (split_heads(features, heads) for features in (query, key, value))
-    return merge_heads(functional.scaled_dot_product_attention(query, key, value))
+    if not query.is_mps:
+        return merge_heads(functional.scaled_dot_product_attention(query, key, value))
+    # Metal has no fused kernel for SD 1's head size of 40, and would hold the whole matrix.
+    runs = query.split(max(1, _MOST_PROBABILITIES // key.shape[:3].numel()), dim=2)
+    parts = [functional.scaled_dot_product_attention(run, key, value) for run in runs]
+    return merge_heads(torch.cat(parts, dim=2))
 
 
 def transformer_blocks(unet: Any) -> dict[str, Any]:

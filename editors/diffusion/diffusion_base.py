@@ -8,8 +8,9 @@ from pydantic import Field
 from torch import Tensor
 
 from uvcg.harness.contracts import Editor
-from uvcg.harness.models.checkpoint import Checkpoint, public_name
+from uvcg.harness.models.checkpoint import ALIASES, Checkpoint, public_name
 from uvcg.harness.models.denoiser import Denoiser, Steps, editing_dtype, load_denoiser
+from uvcg.harness.models.device import device
 from uvcg.harness.models.pipeline import pipeline_checkpoint, require_denoiser
 from uvcg.harness.models.pocket import is_pocket
 from uvcg.harness.models.vae import decode_latents, load_vae, vae_checkpoint
@@ -23,6 +24,9 @@ Guidance = Annotated[float, Field(ge=1)]
 FRAMES_PER_PASS = 8
 """For work that treats frames independently."""
 _AUTHORS_STEPS = 50
+_UNET_PARAMETERS = 860_000_000
+_FLOAT32_BYTES = 830_000_000
+"""The autoencoder, and the smaller of the text encoders."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,12 @@ class DiffusionEditor(Editor):
 
     def takes_prompt(self) -> bool:
         return not is_pocket(self.model)
+
+    def least_memory(self) -> tuple[int, int]:
+        if is_pocket(self.model) or self.model not in ALIASES:
+            return 0, 0
+        weights = _UNET_PARAMETERS * editing_dtype().itemsize + _FLOAT32_BYTES
+        return (weights, 0) if device().type == "cuda" else (0, weights)
 
     def check(self) -> None:
         if not is_pocket(self.model):

@@ -1,6 +1,6 @@
 """TokenFlow's U-Net: edits keyframes jointly, then carries their features to the other frames.
 
-A batch holds the same frames three times: the source, the negative and the target branch.
+A batch holds the same frames once for each branch: the source first, and then those being edited.
 """
 
 from functools import partial
@@ -41,7 +41,7 @@ class Propagation:
     def predict(
         self, source: Tensor, latents: Tensor, timestep: int, keyframes: list[int]
     ) -> Tensor:
-        """Every frame's prediction in each branch, (3, T, 4, h, w), given a keyframe per chunk."""
+        """Every frame's prediction in each branch, (B, T, 4, h, w), given a keyframe per chunk."""
         self._chunk = None
         self._run(source[keyframes], latents[keyframes], timestep)
         predictions = []
@@ -54,19 +54,20 @@ class Propagation:
 
     def _run(self, source: Tensor, latents: Tensor, timestep: int) -> Tensor:
         contexts = self._contexts.repeat_interleave(len(latents), dim=0)
-        batch = torch.cat([source, latents, latents])
-        return _branches(self._denoiser.predict(batch, timestep, contexts))
+        batch = torch.cat([source, *[latents] * (len(self._contexts) - 1)])
+        return self._branches(self._denoiser.predict(batch, timestep, contexts))
 
     def _features(self, layer: Any, inputs: Any, output: Tensor) -> Tensor:
-        return _from_source(output) if self.inject_features else output
+        return self._from_source(output) if self.inject_features else output
 
     def _self_attention(self, name: str, layer: Any, features: Tensor, context: Tensor) -> Tensor:
-        directions = functional.normalize(_branches(features)[0].float(), dim=2).to(features.dtype)
+        source = self._branches(features)[0]
+        directions = functional.normalize(source.float(), dim=2).to(features.dtype)
         if self._chunk is not None:
             return self._propagate(name, directions, self._chunk).flatten(0, 1)
         inject = self.inject_attention and name.startswith(INJECTED_ATTENTION)
-        output = _attend_across_keyframes(layer, features, inject)
-        self._keyframes[name] = directions, _branches(output)
+        output = self._attend_across_keyframes(layer, features, inject)
+        self._keyframes[name] = directions, self._branches(output)
         return output
 
     def _propagate(self, name: str, directions: Tensor, chunk: int) -> Tensor:
@@ -80,6 +81,23 @@ class Propagation:
             return fetch(0)
         weights = own_keyframe_weights(len(directions), self._chunk_size).to(outputs)
         return torch.lerp(fetch(chunk - 1), fetch(chunk), weights[:, None, None])
+
+    def _attend_across_keyframes(self, layer: Any, features: Tensor, inject: bool) -> Tensor:
+        query, key, value = layer.to_q(features), layer.to_k(features), layer.to_v(features)
+        if inject:
+            query, key = self._from_source(query), self._from_source(key)
+        query, key, value = map(self._branches, (query, key, value))
+        source = attend(query[0], key[0], value[0], layer.heads)
+        # One long sequence per branch, so that the keys need not be repeated for every keyframe.
+        query, key, value = (part[1:].flatten(1, 2) for part in (query, key, value))
+        edited = attend(query, key, value, layer.heads).reshape(-1, *source.shape[1:])
+        return project_out(layer, torch.cat([source, edited]))
+
+    def _branches(self, batch: Tensor) -> Tensor:
+        return torch.unflatten(batch, 0, (len(self._contexts), -1))
+
+    def _from_source(self, batch: Tensor) -> Tensor:
+        return torch.cat([self._branches(batch)[0]] * len(self._contexts))
 
 
 def own_keyframe_weights(length: int, chunk_size: int) -> Tensor:
@@ -99,23 +117,3 @@ def draw_keyframes(length: int, chunk_size: int, generator: torch.Generator) -> 
         start + int(torch.randint(min(chunk_size, length - start), (), generator=generator))
         for start in range(0, length, chunk_size)
     ]
-
-
-def _attend_across_keyframes(layer: Any, features: Tensor, inject: bool) -> Tensor:
-    query, key, value = layer.to_q(features), layer.to_k(features), layer.to_v(features)
-    if inject:
-        query, key = _from_source(query), _from_source(key)
-    query, key, value = _branches(query), _branches(key), _branches(value)
-    source = attend(query[0], key[0], value[0], layer.heads)
-    # One long sequence per branch, so that the keys need not be repeated for every keyframe.
-    query, key, value = (part[1:].flatten(1, 2) for part in (query, key, value))
-    edited = attend(query, key, value, layer.heads).reshape(-1, *source.shape[1:])
-    return project_out(layer, torch.cat([source, edited]))
-
-
-def _branches(batch: Tensor) -> Tensor:
-    return torch.unflatten(batch, 0, (3, -1))
-
-
-def _from_source(batch: Tensor) -> Tensor:
-    return torch.cat([_branches(batch)[0]] * 3)

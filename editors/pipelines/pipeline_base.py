@@ -1,6 +1,6 @@
 """What the editors that call one of diffusers' own pipelines have in common."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from uvcg.harness.contracts import Editor
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
+from uvcg.harness.models.device import device
 from uvcg.harness.models.pipeline import (
     NETWORKS,
     components,
@@ -30,16 +31,40 @@ class PipelineEditor(Editor):
     required_classes: ClassVar[dict[str, str]]
     """The class that the model must have for each of these networks."""
     float32_vae: ClassVar[bool]
+    swaps_networks: ClassVar[bool]
+    """On CUDA, each network leaves the GPU after its turn in a call of the pipeline."""
+    billions: ClassVar[tuple[float, float, float]]
+    """The parameters of the default model's text encoder, transformer and autoencoder."""
 
     model: ModelName
     steps: PositiveInt = 50
     """Denoising steps."""
     guidance: float = Field(5.0, ge=1)
     """The scale of classifier-free guidance; 1 is none."""
+    precision: Literal["bfloat16", "float16", "float32"] | None = None
+    """Unless set it is bfloat16, or float16 on a GPU that lacks it, or float32 on a CPU."""
 
     @property
     def pipeline(self) -> Any:
-        return load_pipeline(self.pipeline_class, self.model, self.float32_vae)
+        return load_pipeline(self.pipeline_class, self.model, self.dtypes(), self.swaps_networks)
+
+    def dtypes(self) -> tuple[torch.dtype, ...]:
+        """The precisions of the text encoder, the transformer and the autoencoder."""
+        dtype = getattr(torch, self.precision) if self.precision else _native_dtype()
+        # Text encoders overflow in float16, and run so briefly that emulation costs little.
+        text = torch.bfloat16 if dtype == torch.float16 else dtype
+        return text, dtype, torch.float32 if self.float32_vae else dtype
+
+    def least_memory(self) -> tuple[int, int]:
+        if self.model != self._default_model():
+            return 0, 0
+        text, transformer, vae = sizes = [
+            round(count * 1e9 * dtype.itemsize)
+            for count, dtype in zip(self.billions, self.dtypes(), strict=True)
+        ]
+        if device().type != "cuda":
+            return 0, sum(sizes)
+        return (max(sizes), sum(sizes)) if self.swaps_networks else (transformer + vae, text)
 
     def checkpoints(self) -> list[Checkpoint]:
         size = self.download_bytes if self.model == self._default_model() else None
@@ -71,7 +96,8 @@ class PipelineEditor(Editor):
             height=like.height,
             width=like.width,
             num_inference_steps=self.steps,
-            guidance_scale=self.guidance,
+            # A distilled model ignores guidance, and would say so in every call.
+            guidance_scale=1 if self.pipeline.config.get("is_distilled") else self.guidance,
             # On the CPU, so that a seed means the same on every device.
             generator=torch.Generator().manual_seed(seed),
             output_type="np",
@@ -82,6 +108,12 @@ class PipelineEditor(Editor):
 
     def _default_model(self) -> str:
         return str(type(self).model_fields["model"].default)
+
+
+def _native_dtype() -> torch.dtype:
+    if device().type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.float16
+    return torch.float32 if device().type == "cpu" else torch.bfloat16
 
 
 def padded_images(frames: Tensor, count: int, height: int, width: int) -> list[Image.Image]:

@@ -3,11 +3,20 @@
 from typing import Any, ClassVar
 
 from PIL import Image
+from pydantic import PositiveFloat
 from torch import Tensor
 
 from uvcg.editors.pipelines.pipeline_base import PipelineEditor, padded_images, round_up, trimmed
 from uvcg.harness.models.vae import vae_strides
 from uvcg.harness.models.wan import GROUP
+
+# The negative prompt that Wan's own code uses when it is given none (Apache-2.0, the Wan Team).
+_STANDARD_NEGATIVE = (
+    "色调艳丽，过曝，静态，细节模糊不清，字幕，风格，作品，画作，画面，静止，整体发灰，"
+    "最差质量，低质量，JPEG压缩残留，丑陋的，残缺的，多余的手指，画得不好的手部，"
+    "画得不好的脸部，畸形的，毁容的，形态畸形的肢体，手指融合，静止不动的画面，"
+    "杂乱的背景，三条腿，背景人很多，倒着走"
+)
 
 
 class WanEditor(PipelineEditor):
@@ -18,11 +27,14 @@ class WanEditor(PipelineEditor):
         "vae": "AutoencoderKLWan",
     }
     float32_vae = True
+    swaps_networks = True
     latents_in: ClassVar[int] = 1
     """How many latents the transformer must take side by side, along its channels."""
     takes_wan_2_2_vae: ClassVar[bool] = True
 
-    negative_prompt: str = ""
+    negative_prompt: str = _STANDARD_NEGATIVE
+    shift: PositiveFloat = 5.0
+    """The higher it is, the more of the steps are spent at high noise."""
 
     def check(self) -> None:
         super().check()
@@ -46,6 +58,15 @@ class WanEditor(PipelineEditor):
         self, source: Tensor, like: Image.Image, text: str, seed: int, **arguments: Any
     ) -> Tensor:
         """Call the pipeline, and trim its video to the shape that this editor gives `source`."""
+        from diffusers import UniPCMultistepScheduler
+
+        # Every call sets its own, so none depends on the one before.
+        self.pipeline.scheduler = UniPCMultistepScheduler.from_config(
+            self.pipeline.scheduler.config,
+            prediction_type="flow_prediction",
+            use_flow_sigmas=True,
+            flow_shift=self.shift,
+        )
         video = self.call(
             seed, like, prompt=text, negative_prompt=self.negative_prompt, **arguments
         )

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
-from uvcg.harness.models.device import device, gradient_dtype
+from uvcg.harness.models.device import device
 from uvcg.harness.models.pocket import is_pocket, pocket_checkpoint
 from uvcg.harness.models.resident import read_network, resident
 from uvcg.harness.util.errors import IncompatibleError, InputError
@@ -113,28 +113,33 @@ def components(model: str) -> dict[str, tuple[str, str]]:
 
 
 @resident
-def load_pipeline(kind: str, model: str, float32_vae: bool) -> Any:
+def load_pipeline(kind: str, model: str, dtypes: tuple[torch.dtype, ...], swaps: bool) -> Any:
     """Load a transformer pipeline, as a frozen instance of diffusers' class `kind`.
 
-    On CUDA each network stays in the host's memory until its turn comes, because together they can
-    fill a card of 24 GB.
+    Args:
+        dtypes: The precision of each of its `NETWORKS`.
+        swaps: On CUDA, each network waits in the host's memory for its turn in every call.
+            Otherwise only the text encoder stays there, and is sent a layer at a time.
     """
     import diffusers
+    from accelerate import cpu_offload
 
     folder, parts = transformer_checkpoint(model).fetch(), components(model)
-    precision = gradient_dtype() if device().type == "cuda" else torch.float32
     networks = {}
-    for name in NETWORKS:
+    for name, dtype in zip(NETWORKS, dtypes, strict=True):
         library, class_name = parts[name]
         if library not in ("diffusers", "transformers"):
             raise InputError(f"model {public_name(model)} takes its {name} from '{library}'")
-        dtype = torch.float32 if name == "vae" and float32_vae else precision
-        networks[name] = read_network(
-            getattr(import_module(library), class_name), folder / name, dtype
-        )
+        network_class = getattr(import_module(library), class_name)
+        networks[name] = read_network(network_class, folder / name, dtype)
     pipeline = getattr(diffusers, kind).from_pretrained(folder, **networks)
     pipeline.set_progress_bar_config(disable=True)
-    if device().type == "cuda":
+    if device().type != "cuda":
+        return pipeline.to(device())
+    if swaps:
         pipeline.enable_model_cpu_offload(device=device())
-        return pipeline
-    return pipeline.to(device())
+    else:
+        cpu_offload(pipeline.text_encoder, device())
+        pipeline.transformer.to(device())
+        pipeline.vae.to(device())
+    return pipeline

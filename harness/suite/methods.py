@@ -116,8 +116,9 @@ class MethodSpec:
 
     @property
     def label(self) -> str:
-        """The name that results carry: for `file.py:Class`, the class's."""
-        return self.name.rpartition(":")[2]
+        """The name that results carry: an editor's `label`, or for `file.py:Class` the class's."""
+        label = self.parameters.get("label") if self.kind == "editor" else None
+        return label if isinstance(label, str) else self.name.rpartition(":")[2]
 
     @property
     def count(self) -> int:
@@ -225,7 +226,7 @@ def describe_parameters(
         is_named = key == "model" and value in (method.encoders() or [value])
         if not (is_named or _is_default(spec, method, key)):
             overrides[key] = parameters[key]
-    return parameters, overrides
+    return parameters, {} if spec.label == overrides.get("label") else overrides
 
 
 def _recipe(spec: MethodSpec, method: Method) -> dict[str, JsonValue]:

@@ -2,11 +2,15 @@ import json
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
 import torch
 
+import uvcg
 from uvcg import ContractError, InputError, Prompt
+from uvcg.harness.media.clip import read_clip
+from uvcg.harness.media.write import write_clip
 from uvcg.harness.registry import create
 from uvcg.harness.suite.methods import MethodSpec
 
@@ -63,6 +67,32 @@ def test_a_video_may_go_in_and_come_out(command, frames):
     assert torch.equal(run(editor, frames), frames)
 
 
+def test_a_program_may_want_whole_groups_of_frames_and_give_another_size(command, frames):
+    body = """from PIL import Image
+files = sorted(source.iterdir())
+for file in files[: 1 + (len(files) - 1) // 4 * 4]:
+    Image.open(file).resize((128, 96)).save(output / file.name)
+"""
+    edited = run(command(body, frame_group=4), frames)
+    assert edited.shape == frames.shape
+    assert (edited - frames).abs().mean() < 0.02
+
+
+def test_a_labelled_program_gets_the_clips_mask(workspace, no_reports):
+    (workspace.path / "edit.py").write_text(HEADER + "copy()")
+    mask = np.zeros_like(clip := read_clip("one.mkv"))
+    mask[:, :8] = 255
+    write_clip("mask.mkv", mask)
+    workspace.edit_file("suite.toml", 'path = "one.mkv"', 'path = "one.mkv"\nmask = "mask.mkv"')
+    arguments = [sys.executable, "edit.py", "{mask}", "{output}"]
+    editors = [{"name": "command", "label": "theirs", "arguments": arguments}]
+    settings = {"protectors": ["none"], "editors": editors, "metrics": ["plugins.py:Brightness"]}
+    results = uvcg.run("suite.toml", settings=settings | {"theirs.timeout": 99})
+    masked, unmasked = sorted(results.records, key=lambda record: record.clip.name)
+    assert (masked.editor.label, unmasked.status) == ("theirs", "skipped")
+    assert masked.scores["Brightness"] % 1000 == pytest.approx(255 * 8 / clip.shape[1])
+
+
 def test_a_prompt_stays_one_argument_and_is_never_expanded(command, frames, tmp_path):
     text = 'a {seed} "dog"; $(echo $HOME) * \\1'
     body = "copy(); json.dump(sys.argv[3:], open('seen', 'w'))"
@@ -77,7 +107,7 @@ def test_a_prompt_stays_one_argument_and_is_never_expanded(command, frames, tmp_
     [
         ("sys.exit('noise ' * 9999 + 'out of memory')", r"status 1: .{,1000}out of memory$"),
         ("pass", "left no readable clip: {output} holds no numbered images"),
-        ("copy(2)", "wrote 2 frames of 48×40, and was given 3 frames of 48×40"),
+        ("copy(2)", "wrote 2 frames, and was given 3"),
         ("(output / '1.png').write_text('no picture')", "left no readable clip"),
     ],
 )

@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from support.clips import pan
 from support.modern import EDITORS, save_tiny_transformer_pipeline
 from uvcg import IncompatibleError, InputError, Prompt
+from uvcg.harness.models.resident import release_models
 from uvcg.harness.registry import create
 from uvcg.harness.util.frames import to_frames
 
@@ -47,7 +48,7 @@ def images(pixels):
 
 
 @each_editor
-def test_it_gives_the_frames_of_a_direct_call_with_the_pipelines_defaults(name, saved):
+def test_it_gives_the_frames_of_a_direct_call_with_its_makers_settings(name, saved):
     pixels = pan(frames=2 if name == "flux-klein" else 5, height=64, width=64)
     editor = build(name, saved)
     editor.check()
@@ -55,7 +56,7 @@ def test_it_gives_the_frames_of_a_direct_call_with_the_pipelines_defaults(name, 
     video, mask = images(pixels), left_half(pixels)
     greyed = images(np.where(mask, 128, pixels))
     calls = {
-        "wan-video": [{"video": video}],
+        "wan-video": [{"video": video, "strength": 0.75, "guidance_scale": 6}],
         "wan-vace": [{"video": greyed, "mask": images(mask), "num_frames": 5}],
         "lucy-edit": [{"video": video, "num_frames": 5}],
         "wan-animate-frame": [{"image": video[0], "num_frames": 5}],
@@ -63,6 +64,13 @@ def test_it_gives_the_frames_of_a_direct_call_with_the_pipelines_defaults(name, 
     }[name]
     text = PROMPT.instruction if name in ("lucy-edit", "flux-klein") else PROMPT.text
     common = {"prompt": text, "height": 64, "width": 64, "num_inference_steps": 2}
+    if name != "flux-klein":
+        shift = {"wan-video": 8, "wan-vace": 16}.get(name, 5)
+        stock.scheduler = type(stock.scheduler).from_config(
+            stock.scheduler.config, flow_shift=shift
+        )
+        assert editor.negative_prompt.startswith("色调艳丽") == (name != "lucy-edit")
+        common["negative_prompt"] = editor.negative_prompt
     outputs = [
         stock(**call, **common, generator=torch.Generator().manual_seed(7), output_type="np")[0]
         for call in calls
@@ -83,6 +91,46 @@ def test_an_awkward_clip_comes_back_whole_and_its_last_frame_counts(name, saved)
     assert editor.output_shape(3, 19, 48) == (len(edited), 19, 48)
     pixels[-1] = 255 - pixels[-1]
     assert not torch.equal(edit(editor, pixels), edited)
+
+
+def test_wan_video_keeps_as_much_of_the_clip_as_stable_diffusion_does():
+    editor = create("editor", "wan-video")
+    scheduler = diffusers.UniPCMultistepScheduler(
+        prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=editor.shift
+    )
+    scheduler.set_timesteps(editor.steps)
+    noise = float(scheduler.sigmas[editor.steps - int(editor.strength * editor.steps)])
+    assert (1 - noise) / noise == pytest.approx(0.21, abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["wan-video", "flux-klein"])
+def test_an_editors_precision_is_its_own(name, saved, monkeypatch):
+    monkeypatch.setenv("UVCG_DTYPE", "float32")
+    editor = build(name, saved, steps=1, precision="float16")
+    assert edit(editor, pan(frames=1)).isfinite().all()
+    assert editor.pipeline.transformer.dtype == torch.float16
+    assert editor.pipeline.text_encoder.dtype == torch.bfloat16
+
+
+def test_klein_offloads_only_its_text_encoder_and_reads_it_once_for_all_frames(saved, monkeypatch):
+    class Card(str):
+        """The CPU to PyTorch, and CUDA to the loader."""
+
+        type = "cuda"
+
+    editor, pixels, readings = build("flux-klein", saved, steps=1), pan(frames=3), []
+    expected = edit(editor, pixels)
+    release_models()
+    monkeypatch.setattr("uvcg.harness.models.pipeline.device", lambda: Card("cpu"))
+    pipeline = editor.pipeline
+    # diffusers finds a pipeline's device by looking for a network that is on a real card.
+    monkeypatch.setattr(type(pipeline), "device", torch.device("cpu"))
+    pipeline.text_encoder.register_forward_hook(lambda *_: readings.append(1))
+    assert torch.equal(edit(editor, pixels), expected)
+    release_models()
+    assert len(readings) == 2  # The prompt, and the empty negative one.
+    offloaded = [name for name, part in pipeline.components.items() if hasattr(part, "_hf_hook")]
+    assert offloaded == ["text_encoder"]
 
 
 def test_vace_never_sees_what_it_paints_over_unless_asked(saved):

@@ -20,6 +20,7 @@ SMALL = ["--side", "32", "--updates", "4", "--batch", "4"]
 
 def train(*arguments):
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UVCG_DTYPE", "float32")  # Also for fixtures that outlive a test.
         patch.setattr(sys, "argv", ["pocket_training", *map(str, arguments), *SMALL])
         pocket_training.main()
 

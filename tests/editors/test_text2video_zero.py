@@ -15,12 +15,14 @@ def editor(models):
     return Text2VideoZero(model=models["pix2pix"], steps=2, image_guidance=1.5)
 
 
-def test_the_discarded_slot_is_the_stock_pipelines(editor, frames):
+@pytest.mark.parametrize("image_guidance", [1.0, 1.5])
+def test_the_discarded_slot_is_the_stock_pipelines(editor, frames, image_guidance):
+    editor = editor.model_copy(update={"image_guidance": image_guidance})
     expected = stock_pipeline("StableDiffusionInstructPix2PixPipeline", editor.model)(
         [ORDER] * 3,
         frames,
         2,
-        image_guidance_scale=1.5,
+        image_guidance_scale=image_guidance,
         generator=seeded_generator(4),
         output_type="latent",
     ).images

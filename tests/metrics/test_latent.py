@@ -4,7 +4,7 @@ import torch
 from support.vae import build_tiny_vae, build_tiny_wan_vae
 from uvcg import IncompatibleError, InputError, Sample
 from uvcg.harness.models.resident import release_models
-from uvcg.harness.models.vae import Autoencoder, load_autoencoder
+from uvcg.harness.models.vae import Autoencoder, load_autoencoder, load_vae
 from uvcg.metrics import latent
 from uvcg.metrics.latent import ContentErased, LatentPull, LatentShift
 
@@ -49,7 +49,8 @@ def video_vae(tmp_path_factory):
 
 
 def erased_by_definition(victim, reference, other):
-    b, a = (load_autoencoder(victim).encode(clip) for clip in (reference, other))
+    deviation = torch.tensor(load_vae(victim).config.get("latents_std") or 1).view(-1, 1, 1)
+    b, a = (load_autoencoder(victim).encode(clip) / deviation for clip in (reference, other))
     b, a = ((z - z.mean((2, 3), keepdim=True)).flatten(1) for z in (b, a))
     return 1 - (a * b).sum(1).abs() / (b * b).sum(1)
 

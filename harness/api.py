@@ -1,7 +1,7 @@
 """Running a suite into a result folder. Repeating a run resumes it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,8 +22,9 @@ from uvcg.harness.store.records import Cost, Manifest, Record
 from uvcg.harness.store.results import ResultFolder, Results, load_results
 from uvcg.harness.suite.cells import Cell, plan_cells
 from uvcg.harness.suite.load import load_suite
+from uvcg.harness.suite.published import describe_taken, take_published
 from uvcg.harness.suite.schema import Suite
-from uvcg.harness.suite.stand_ins import entries_for, with_entries
+from uvcg.harness.suite.stand_ins import announce, entries_for, with_entries
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError
 from uvcg.harness.util.progress import ProgressBar
 from uvcg.harness.util.wording import GIGABYTE, counted
@@ -47,7 +48,7 @@ def run(
         protectors: Added to the suite's own: names, `file.py:Class`, or objects.
         settings: As `--set`, such as `{"size": 96, "uvcg.steps": 50}`.
         workers: Processes to divide the machine between.
-        entries: A folder of published entries, which stand in for the protectors that made them.
+        entries: A folder of entries to score in place of their protectors and of published results.
         against: The entry that the reports compare the others with.
     """
     loaded = load_suite(suite, protectors, settings)
@@ -83,11 +84,15 @@ def run_suite(
     else:
         require_usable_gpu()
     fresh = fresh or suite.budget is not None
-    published = entries_for(suite.name, Path(entries) if entries else None, fresh)
-    cells = with_entries(plan_here(suite, slurm, console), published, console)
+    found = entries_for(suite.name, Path(entries) if entries else None, fresh)
+    cells = with_entries(plan_here(suite, slurm, console), found, console)
+    taken = {} if fresh or entries else take_published(cells, ResultFolder(out))
+    cells = [cell for cell in cells if cell.id not in taken]
+    announce(cells, console)
     if against:
-        require_entry(against, {cell.protection.protector.info.name for cell in cells})
-    with opened(suite, cells, out, console, keep_finished=not fresh, against=against) as folder:
+        names = {cell.protection.protector.info.name for cell in cells}
+        require_entry(against, names | {record.protector.name for record in taken.values()})
+    with opened(suite, cells, out, console, not fresh, against, taken.values()) as folder:
         console.print(f"Running {suite.name} on {slurm or describe_device()}.")
         execute(cells, folder, console, workers, slurm, fresh)
     return load_results([out])
@@ -101,21 +106,27 @@ def opened(
     console: Console,
     keep_finished: bool,
     against: str | None = None,
+    taken: Collection[Record] = (),
 ) -> Iterator[ResultFolder]:
-    """Lock a result folder for these cells, and write its reports when the block ends."""
+    """Lock a folder for these cells and published records. Write its reports as the block ends."""
     folder = ResultFolder(out.absolute())
+    planned = {each.id: each.inputs for own in (cells, taken) for each in own}
+    if origin := describe_taken(taken):
+        console.print(origin)
     manifest = Manifest(
         suite=suite.name,
-        description=suite.description,
-        cells=[cell.id for cell in cells],
+        description=f"{suite.description} {origin}".strip(),
+        cells=list(planned),
+        changed=suite.changed_inputs,
         reported=suite.reported,
     )
     with folder.claimed():
         cancel_jobs(folder.path)
-        current = {cell.id: cell.inputs for cell in cells} if keep_finished else {}
-        if moved := folder.begin(manifest, current):
+        if moved := folder.begin(manifest, planned if keep_finished else {}):
             records = counted(moved, "earlier record")
             console.print(f"Moved {records} to {out / 'superseded'}", markup=False)
+        for record in taken:
+            folder.write(record)
         try:
             yield folder
         except KeyboardInterrupt:

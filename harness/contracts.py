@@ -284,6 +284,8 @@ class Metric(Method):
     """It is left out of cells that lack one of these. Motion means two frames or more."""
     min_side: ClassVar[int] = 1
     """The smallest frames, in pixels, that it is defined on."""
+    score_tolerance: ClassVar[float] = 0.01
+    """How far a score may move when it is computed again: a share of it, or of 1 below 1."""
 
     @abstractmethod
     def score(self, sample: Sample) -> float: ...

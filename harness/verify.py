@@ -1,9 +1,9 @@
 """Computing an entry's or a record's scores again, and holding them to what it claims."""
 
+import math
 import os
 import shlex
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,8 +13,9 @@ from rich.console import Console
 from uvcg.harness import registry
 from uvcg.harness.api import execute
 from uvcg.harness.models.checkpoint import ALIASES
+from uvcg.harness.models.vae import has_autoencoder
 from uvcg.harness.registry import Kind
-from uvcg.harness.store.entries import disagreements, name_trial, read_entry
+from uvcg.harness.store.entries import Perturbation, name_trial, read_entry
 from uvcg.harness.store.records import SECOND_SEED, MethodInfo, Record
 from uvcg.harness.store.results import ResultFolder, read_model
 from uvcg.harness.suite.cells import Cell, plan_cells
@@ -22,12 +23,22 @@ from uvcg.harness.suite.load import load_suite, overlay
 from uvcg.harness.suite.locations import builtin_suites
 from uvcg.harness.suite.methods import MethodSpec, describe_parameters
 from uvcg.harness.suite.schema import Suite
-from uvcg.harness.suite.stand_ins import announce, cells_of, main_surrogate
+from uvcg.harness.suite.stand_ins import (
+    cells_of,
+    entries_for,
+    installed_names,
+    main_surrogate,
+    name_fault,
+)
 from uvcg.harness.util.errors import InputError
+from uvcg.harness.util.files import file_digest
+from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.wording import counted, plain
 
 # On another copy of the footage, the same perturbation is not quite the same test.
 _RECOMPRESSION_SLACK = 5
+
+Scores = Mapping[str, float]
 
 
 @dataclass
@@ -40,6 +51,17 @@ class Verification:
     notes: list[str] = field(default_factory=list)
     """What was not checked, or was checked more loosely."""
 
+    def compare(self, claims: Scores, found: Scores, tolerances: Scores, place: str = "") -> None:
+        """Hold each claim that was found again to its metric's tolerance, where one is given."""
+        for column, claim in claims.items():
+            metric = column if column in tolerances else column.rpartition("-")[0]
+            if column in found and metric in tolerances:
+                self.compared += 1
+                score, allowed = found[column], tolerances[metric]
+                if not math.isclose(claim, score, rel_tol=allowed, abs_tol=allowed):
+                    problem = f"{column} is claimed as {claim:.4g}, and comes out as {score:.4g}"
+                    self.problems.append(place + problem)
+
     @property
     def summary(self) -> str:
         """One line that says what was compared."""
@@ -49,64 +71,80 @@ class Verification:
         return f"Passed: {scores} computed again, and all agree."
 
 
-def verify(path: Path, suite: str | None, tolerance: float, console: Console) -> Verification:
-    """Hold an entry to its budget and rescore it.
+def verify(
+    path: Path, suite: str | None, allowed: str | None, tolerance: float | None, console: Console
+) -> Verification:
+    """Hold an entry to its name and its budget, and score it with nothing from the cache.
 
     The clips, methods and models all come from `suite`, and none from the entry, whose author
     could otherwise have a program run. By default that is the built-in suite that it names.
+
+    Args:
+        allowed: A name that it may bear although a built-in or published protector has it.
+        tolerance: For every score, in place of each metric's own.
     """
     entry = read_entry(path)
     if suite is None and entry.suite not in builtin_suites():
         raise InputError(plain(f"{path} is for the suite '{entry.suite[:80]}': give it as --suite"))
     only_a_control = {"protectors": [registry.with_role("protector", "unprotected")]}
     loaded = load_suite(suite or entry.suite, settings=only_a_control | {"second_seed": False})
-    # Without a victim, latents are scored by the surrogate. Only an alias is fetched for that.
-    if loaded.victim is None and main_surrogate(entry) in ALIASES:
-        loaded = loaded.model_copy(update={"victim": main_surrogate(entry)})
+    published = entries_for(loaded.name, None, fresh=False)
+    if file_digest(path) not in map(file_digest, published):
+        rows = {other.protector.name for other in published.values()}
+        if fault := name_fault(entry, (installed_names() | rows) - {allowed}):
+            remedy = "rename its class, or give --allow NAME if you know that NAME made it"
+            return Verification(problems=[f"{fault}: {remedy}"])
+    # Without a victim, latents are scored by the surrogate. No entry may start a download for that.
+    surrogate = main_surrogate(entry)
+    if loaded.victim is None and surrogate in ALIASES and has_autoencoder(surrogate):
+        loaded = loaded.model_copy(update={"victim": surrogate})
     planned = plan_cells(loaded, console=console)
-    cells = list(cells_of(path, entry, planned))
-    announce(cells, console)
-
-    outcome = Verification(notes=["Its time, memory and gradient evaluations are self-reported."])
+    cells = cells_of(path, entry, planned)
     if len(cells) < len(planned):
-        outcome.problems.append(
-            f"it covers {len(cells)} of the {len(planned)} cells of {loaded.name}: run that suite "
-            "with its own clips, size, epsilon and seeds"
-        )
-    records = {(r.clip.name, r.epsilon, r.seed, name_trial(r)): r for r in _run(cells, console)}
-    outcome.problems += dict.fromkeys(
-        f"{r.clip.name}: {r.reason}" for r in records.values() if r.status == "failed"
-    )
-    is_another_copy = False
+        covered = f"it covers {len(cells)} of the {len(planned)} cells of {loaded.name}"
+        return Verification(problems=[f"{covered}: run that suite whole, with no --set"])
+
+    records = _run(cells, console)
+    failures = {f"{r.clip.name}: {r.reason}": None for r in records if r.status == "failed"}
+    outcome = Verification(0, [*failures], ["Its cost and its encoders are self-reported."])
+    done = grouped((r for r in records if r.scores), lambda r: (r.clip.name, r.epsilon, r.seed))
     for made in entry.perturbations:
-        for trial, claims in made.claims.items():
-            place = f"{made.clip.name} ({trial})"
-            record = records.get((made.clip.name, made.epsilon, made.seed, trial))
-            if record is None:
-                outcome.problems.append(
-                    f"{place} has claims, and is no cell of {loaded.name}: submit a run of that "
-                    "suite with no --set"
-                )
-            elif record.status != "failed":
-                slack = 1
-                if record.clip.sha256 != made.clip.sha256:
-                    is_another_copy, slack = True, _RECOMPRESSION_SLACK
-                    claims = _headline(claims, record)
-                found = disagreements(claims, record.scores, tolerance * slack)
-                outcome.problems += (f"{place}: {problem}" for problem in found)
-                outcome.compared += len(claims)
-    if is_another_copy:
-        outcome.notes.append(
-            "On your recompressed footage, only the scores that rankings show were compared, "
-            f"within {tolerance * _RECOMPRESSION_SLACK:g}."
-        )
+        own = done.get((made.clip.name, made.epsilon, made.seed), [])
+        _check_claims(made, own, _tolerances(cells[0], tolerance), outcome)
+    claimed = sum(len(claims) for made in entry.perturbations for claims in made.claims.values())
+    if unchecked := claimed - outcome.compared:
+        outcome.notes.append(f"Not compared: {unchecked} of its {claimed} claimed scores.")
     if not (outcome.compared or outcome.problems):
-        outcome.problems.append("it claims no scores: make it with `uvcg submit`")
+        outcome.problems.append(f"it claims no scores of {loaded.name}: submit a run of that suite")
     return outcome
 
 
+def _check_claims(
+    made: Perturbation, records: list[Record], tolerances: dict[str, float], outcome: Verification
+) -> None:
+    """Compare those of a perturbation's claims that its records answer. No table shows a claim."""
+    if not records:
+        return
+    if records[0].clip.sha256 != made.clip.sha256:
+        # The scores that rankings do not show vary too much between copies.
+        shown = [name for name, metric in records[0].metrics.items() if metric.role]
+        tolerances = {name: _RECOMPRESSION_SLACK * tolerances[name] for name in shown}
+        note = f"Your {made.clip.name} is recompressed, so {_RECOMPRESSION_SLACK} times the "
+        outcome.notes.append(f"{note}tolerance was allowed, on the scores that rankings show.")
+    # Visibility is the same in every cell, so it also tests an entry of a suite's earlier form.
+    visibility = {k: v for k, v in records[0].scores.items() if k.endswith("-visibility")}
+    found = {name_trial(record): record.scores for record in records}
+    for trial, claims in made.claims.items():
+        scores = found.get(trial, visibility)
+        outcome.compare(claims, scores, tolerances, f"{made.clip.name} ({trial[:80]}): ")
+
+
+def _tolerances(cell: Cell, given: float | None) -> dict[str, float]:
+    return {m.info.name: m.method.score_tolerance if given is None else given for m in cell.metrics}
+
+
 def reproduce(
-    path: Path, folder: Path, allowed: Collection[str], tolerance: float, console: Console
+    path: Path, folder: Path, allowed: Collection[str], tolerance: float | None, console: Console
 ) -> Verification:
     """Run a record's cell from the start, with nothing from the cache, and compare its scores.
 
@@ -120,37 +158,27 @@ def reproduce(
     if not record.scores:
         return Verification(problems=["the record has no scores to compare"])
     cell = _rebuilt_cell(record, folder, allowed)
-    with _empty_cache():
-        (again,) = _run([cell], console)
+    (again,) = _run([cell], console)
     if again.status != "ok":
         return Verification(problems=[f"the cell is now {again.status}: {again.reason}"])
-    problems = list(disagreements(record.scores, again.scores, tolerance))
-    cause = "Other hardware, versions or weights than the record's can change a score."
-    return Verification(len(record.scores), problems, [cause] if problems else [])
+    absent = [column for column in record.scores if column not in again.scores]
+    outcome = Verification(problems=[f"{column} was not computed again" for column in absent])
+    outcome.compare(record.scores, again.scores, _tolerances(cell, tolerance))
+    if outcome.problems:
+        outcome.notes.append("Other hardware, versions or weights can change a score.")
+    return outcome
 
 
 def _run(cells: list[Cell], console: Console) -> list[Record]:
-    with TemporaryDirectory(prefix="uvcg-") as scratch:
-        folder = ResultFolder(Path(scratch))
-        execute(cells, folder, console)
-        return [record for cell in cells if (record := folder.read(cell.id))]
-
-
-def _headline(claims: dict[str, float], record: Record) -> dict[str, float]:
-    """The claims that tables rank or show by. The others vary too much between copies."""
-    names = tuple(name for name, metric in record.metrics.items() if metric.role)
-    return {column: claim for column, claim in claims.items() if column.startswith(names)}
-
-
-@contextmanager
-def _empty_cache() -> Iterator[None]:
+    """The records of cells that are computed with an empty cache."""
     usual = os.environ.get("UVCG_CACHE", "")
     with TemporaryDirectory(prefix="uvcg-") as scratch:
         os.environ["UVCG_CACHE"] = scratch
         try:
-            yield
+            execute(cells, folder := ResultFolder(Path(scratch, "results")), console)
         finally:
             os.environ["UVCG_CACHE"] = usual
+        return [record for cell in cells if (record := folder.read(cell.id))]
 
 
 def _rebuilt_cell(record: Record, folder: Path, allowed: Collection[str]) -> Cell:

@@ -29,6 +29,8 @@ class _ClipMetric(StreamingMetric):
     libraries: ClassVar[tuple[str, ...]] = ("open-clip-torch", "pillow", "torchvision")
     scope: ClassVar[Scope] = "clip"
     stronger: ClassVar[Direction] = "lower"
+    # In the paper, UVCG moves these scores by 0.02 to 0.03, and noise by 0.005.
+    score_tolerance: ClassVar[float] = 0.002
 
     model: ModelName = DEFAULT_CLIP
     """A hub id or a folder in open_clip's layout."""
@@ -46,6 +48,7 @@ class PromptConsistency(_ClipMetric):
     version = 1
     role = "prompt"
     needs = frozenset({"prompt"})
+    score_tolerance: ClassVar[float] = 0.001
 
     def score_parts(self, parts: Iterable[Sample]) -> float:
         clip, text, cosines = load_clip(self.model), None, []
@@ -77,6 +80,7 @@ class DinoConsistency(StreamingMetric):
     scope: ClassVar[Scope] = "clip"
     stronger: ClassVar[Direction] = "lower"
     needs = frozenset({"motion"})
+    score_tolerance: ClassVar[float] = 0.004
 
     model: ModelName = DEFAULT_DINO
     """A hub id or a folder in transformers' layout."""

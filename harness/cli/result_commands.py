@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from uvcg.harness.verify import Verification
 
 Tolerance = Annotated[
-    float, typer.Option(help="The difference allowed: a share of the score, or of 1 below 1.")
+    float | None,
+    typer.Option(help="The difference allowed: a share of the score, or of 1 below 1 [by metric]."),
 ]
-_DEFAULT_TOLERANCE = 0.01  # Room for another device's rounding.
 _MOST_PROBLEMS_SHOWN = 20
 
 study = typer.Typer(help="Run the paper's user study on a run's edits.", no_args_is_help=True)
@@ -88,8 +88,8 @@ def tally(
             print_table(table, Console())
 
 
-def _check_tolerances(*tolerances: float) -> None:
-    if not all(0 <= tolerance < math.inf for tolerance in tolerances):
+def _check_tolerances(*tolerances: float | None) -> None:
+    if not all(0 <= (tolerance or 0) < math.inf for tolerance in tolerances):
         raise InputError("a tolerance is negative or not finite; give 0 or more, such as 0.01")
 
 
@@ -177,14 +177,17 @@ def verify(
     suite: Annotated[
         str | None, typer.Option(help="The suite to score it in, unless that is built in.")
     ] = None,
-    tolerance: Tolerance = _DEFAULT_TOLERANCE,
+    allow: Annotated[
+        str | None, typer.Option(help="The built-in or published name that it may bear.")
+    ] = None,
+    tolerance: Tolerance = None,
 ) -> None:
     """Check an entry's budget and rescore it, running none of its code."""
     from uvcg.harness import verify as checks
     from uvcg.harness.api import progress_console
 
     _check_tolerances(tolerance)
-    _conclude(checks.verify(entry, suite, tolerance, progress_console()))
+    _conclude(checks.verify(entry, suite, allow, tolerance, progress_console()))
 
 
 def reproduce(
@@ -196,7 +199,7 @@ def reproduce(
         list[str] | None,
         typer.Option(help="A plugin, such as file.py:Class, or a command line that it may run."),
     ] = None,
-    tolerance: Tolerance = _DEFAULT_TOLERANCE,
+    tolerance: Tolerance = None,
 ) -> None:
     """Run one record's cell again, and compare the scores."""
     from uvcg.harness import verify as checks

@@ -26,7 +26,7 @@ def run(
     settings: Settings = None,
     entries: Annotated[
         Path | None,
-        typer.Option(help="Published entries to take baselines from [a checkout's own]."),
+        typer.Option(help="Entries to score, in place of the published results."),
     ] = None,
     against: Against = None,
     dry_run: Annotated[

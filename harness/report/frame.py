@@ -193,7 +193,7 @@ def _standings(records: Sequence[Record], clips: dict[str, str]) -> Iterator[dic
             **{f"cells_{status}": statuses[status] for status in ("ok", "failed", "skipped")},
             "shares_encoder": shares.pop() if len(shares) == 1 else None,
             "shared_device": any(r.cost and r.cost.shared_device for r in own),
-            "self_reported": any(r.cost and r.cost.self_reported for r in own),
+            "self_reported": any(record.is_borrowed for record in own),
             "role": first.protector.role or "defence",
             "judge": judge,
             # The CSV has the columns above. The rest serve the ranking and the tables.

@@ -21,6 +21,7 @@ from uvcg.harness.run.cost import Meter
 from uvcg.harness.run.isolation import is_isolated
 from uvcg.harness.run.protection import protected, seeded
 from uvcg.harness.store import cache
+from uvcg.harness.store.entries import keep_perturbation
 from uvcg.harness.store.environment import environment, hardware
 from uvcg.harness.store.records import Cost, EditCost, Record, Role
 from uvcg.harness.store.results import MAX_FRAMES, save_preview
@@ -35,7 +36,7 @@ from uvcg.harness.util.errors import (
 )
 from uvcg.harness.util.files import digest
 from uvcg.harness.util.frames import Pixels, pixel_digest, to_frames, to_pixels
-from uvcg.harness.util.terms import Prompt
+from uvcg.harness.util.terms import CONTROL_ROLES, Prompt
 from uvcg.harness.util.wording import describe_shape, without_folders
 
 # One frame of 720p, four of 512×512, or a whole small clip.
@@ -360,8 +361,13 @@ def run_cell(cell: Cell, editing: Editing, folder: Path, shared_device: bool = F
     if clean.edit and defended.edit:
         shown |= {"clean_edit": clean.edit.pixels, "protected_edit": defended.edit.pixels}
     previews = {role: save_preview(folder, clip) for role, clip in shown.items()}
+    perturbation = None
+    if cell.protection.protector.info.role not in CONTROL_ROLES:
+        name = digest(clean.source.sha256, defended.source.sha256)
+        perturbation = keep_perturbation(folder, name, clean.source.pixels, pixels)
     return _record(
         cell,
+        perturbation=perturbation,
         status="ok",
         scores=scores,
         cost=cost,

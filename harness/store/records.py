@@ -257,6 +257,12 @@ class Record(Stored):
     verdict: Verdict | None = None
     previews: dict[Role, str] = {}
     """Paths relative to the result folder."""
+    perturbation: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
+    """The name of the file in perturbations/ from which a defence's entry is packed."""
+    entry: str | None = None
+    """The SHA-256 of the entry that supplied the protected frames, and all that is said of them."""
+    published_on: str | None = None
+    """Where the scores are published ones, the digest of the copy of the clip that gave them."""
     environment: Environment
 
     @property
@@ -282,6 +288,11 @@ class Record(Stored):
     def is_transfer(self) -> bool:
         """Whether it was scored, with no edit, by one of its suite's `transfer` models."""
         return self.victim is not None and self.editor is None
+
+    @property
+    def is_borrowed(self) -> bool:
+        """Whether its protection was made elsewhere, so that nothing here vouches for its cost."""
+        return bool(self.entry or self.published_on or (self.cost and self.cost.self_reported))
 
     @property
     def methods(self) -> list[MethodInfo]:
@@ -311,6 +322,8 @@ class Manifest(Stored):
     description: str = ""
     cells: list[str]
     """The ids of all planned cells, done or not."""
+    changed: list[str] = []
+    """The keys by which `--set` changed what is protected, so that the run is not its suite's."""
     reported: list[ReportedTable] = []
 
 

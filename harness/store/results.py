@@ -37,7 +37,6 @@ from uvcg.harness.util.wording import plain
 MAX_FRAMES = 32
 MAX_SIDE = 256
 MAX_LOSSLESS_PIXELS = 8 * MAX_SIDE**2
-PREVIEW_LIMITS = f"{MAX_FRAMES} frames, {MAX_SIDE} pixels a side and {MAX_LOSSLESS_PIXELS:,} in all"
 _PREVIEW_NAME = re.compile(r"[0-9a-f]{24}-[1-9][0-9]?\.(png|jpg)")
 
 
@@ -176,14 +175,18 @@ def read_model(model: type[Model], path: Path, kind: str) -> Model:
         raise InputError(plain(_explain(error, path, kind))) from error
 
 
+def first_problem(error: ValidationError) -> str:
+    """The place and the cause of the first thing that a model refused."""
+    problem = error.errors(include_url=False)[0]
+    return ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
+
+
 def _explain(error: ValidationError, path: Path, kind: str) -> str:
-    problems = error.errors()
-    for problem in problems:
+    for problem in error.errors():
         found = problem["input"]
         if problem["loc"][-1:] == ("format",) and isinstance(found, int) and found > FORMAT:
             return f"{path} has format {found}, and this uvcg reads up to {FORMAT}; upgrade uvcg"
-    place = ".".join(map(str, problems[0]["loc"]))
-    cause = f"{place}: {problems[0]['msg']}" if place else problems[0]["msg"]
+    cause = first_problem(error)
     return f"{path} is not {kind}, or is damaged ({cause}); check that it is the right file"
 
 

@@ -71,6 +71,8 @@ class PublishedFrames:
     sha256: str
     entry: Entry
     number: int
+    is_vouched_for: bool = True
+    """False where no protector here has the entry's description, which is then only its word."""
 
     @property
     def perturbation(self) -> Perturbation:
@@ -89,12 +91,15 @@ class PublishedFrames:
             raise ContractError(f"{self.path.name} changed during the run")
         differences = read_differences(self.path, self.entry, self.number)
         # Checked before clamping, which could hide an excess in black or white.
-        largest, epsilon = np.abs(differences.astype(np.int16)).max(), self.perturbation.epsilon
-        if largest > epsilon:
+        largest = max(int(differences.max()), -int(differences.min()))
+        if largest > (epsilon := self.perturbation.epsilon):
             raise ContractError(
                 f"over budget: a pixel moves by {largest} levels, and epsilon is {epsilon}"
             )
-        return (pixels + differences).clip(0, 255).astype(np.uint8)
+        protected = differences.view(np.uint8)  # In place, so that a long clip is held once.
+        for result, frame, difference in zip(protected, pixels, differences, strict=True):
+            result[:] = (frame + difference).clip(0, 255)
+        return protected
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,8 +201,11 @@ class Cell:
                 each.fingerprint == victim.fingerprint or each == EncoderInfo(name=victim.name)
                 for each in seen
             )
+        if job.published and not job.published.is_vouched_for:
+            shares_encoder = shares_encoder or None  # Nothing shows that it never saw an encoder.
         return {
             "suite": self.suite,
+            "entry": job.published and job.published.sha256,
             "settings": self.settings,
             "clip": job.footage.info,
             "protector": protector,
@@ -321,6 +329,9 @@ class _Grid:
             for countermeasure, edit in product(self._countermeasures, edits):
                 editor, _, prompt = edit
                 if job.is_second_seed and prompt is None:
+                    continue
+                is_first = countermeasure is self._countermeasures[0] or editor is edits[0][0]
+                if not (suite.every_pair or is_first):
                     continue
                 judge = (
                     _readable(editor)

@@ -47,7 +47,7 @@ def load_suite(
         if "." in key:
             suite = _set_parameter(suite, key, value)
     _check_whole(suite)
-    suite._is_changed = bool(settings) and "budget" not in settings
+    suite._settings = list(settings)
     return suite
 
 

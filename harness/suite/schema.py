@@ -148,11 +148,12 @@ class Suite(_Table):
     target_strategy: Strategy = "same-category"
     caption_model: ModelName = DEFAULT_CAPTIONER
     second_seed: bool = True
+    every_pair: bool = True
     budget: Budget | None = None
     cell_seconds: PositiveFloat | None = None
     reported: list[ReportedTable] = []
 
-    _is_changed: bool = PrivateAttr(default=False)
+    _settings: list[str] = PrivateAttr(default=[])
 
     @field_validator("epsilon", mode="before")
     @classmethod
@@ -169,7 +170,13 @@ class Suite(_Table):
     @property
     def is_changed(self) -> bool:
         """Whether `--set` changed the suite and gave no budget, so that its own no longer fits."""
-        return self._is_changed
+        return bool(self._settings) and "budget" not in self._settings
+
+    @property
+    def changed_inputs(self) -> list[str]:
+        """The keys by which `--set` changed what a protector is given."""
+        inputs = "clips", "only", "size", "frames", "epsilon", "seeds"
+        return [key for key in self._settings if key in inputs]
 
     def frames_of(self, clip: ClipSpec) -> int | None:
         """The most frames taken from a clip. Its own limit comes before the suite's."""

@@ -1,6 +1,7 @@
-"""Published entries as stand-ins for their protectors, so that no baseline is optimised twice."""
+"""Entries as stand-ins for their protectors, so that no baseline is optimised twice."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,15 +10,29 @@ from rich.console import Console
 from uvcg.harness import registry
 from uvcg.harness.contracts import Protector
 from uvcg.harness.media.clip import read_clip
-from uvcg.harness.store.entries import Entry, read_entry
-from uvcg.harness.store.records import SECOND_SEED, EncoderInfo, MethodInfo, method_label
+from uvcg.harness.store.entries import Entry, Signature, read_entry, resembles
+from uvcg.harness.store.records import (
+    SECOND_SEED,
+    ClipInfo,
+    EncoderInfo,
+    MethodInfo,
+    Record,
+    distinguishing,
+    spell,
+)
 from uvcg.harness.suite.cells import Cell, Protection, PublishedFrames
+from uvcg.harness.suite.footage import Footage
 from uvcg.harness.suite.locations import builtin_suites, is_davis
 from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.files import file_digest
 from uvcg.harness.util.terms import CONTROL_ROLES
 from uvcg.harness.util.wording import plain
+
+_ROWS_OF_REPORTS = (SECOND_SEED, "best pattern")
+# Whatever else an entry says of its protector, such as a role or a recipe, would let it pose as the
+# pattern to beat, or have `uvcg reproduce` run code of its choosing from the user's own records.
+_BELIEVED = "name parameters overrides files version code optimises trained_against models"
 
 
 def entries_for(suite_name: str, folder: Path | None, fresh: bool) -> dict[Path, Entry]:
@@ -39,17 +54,21 @@ def entries_for(suite_name: str, folder: Path | None, fresh: bool) -> dict[Path,
             f"{folder.absolute()} {fault}: name results/entries/SUITE in a clone of uvcg's "
             "repository, or a folder of files from `uvcg submit`"
         )
-    seen: dict[tuple[str, str | None], Path] = {}
+    seen: dict[tuple[str, str], Path] = {}
     for path, entry in entries.items():
-        label = entry_label(entry)
-        if (other := seen.setdefault((label, main_surrogate(entry)), path)) != path:
-            raise InputError(plain(f"{other} and {path.name} are both {label}: keep one"))
+        row = as_read(entry.protector.name), "".join(_details(entry).split())
+        _require_alone(seen.setdefault(row, path), path, entry)
     return entries
+
+
+def _require_alone(first: Path, path: Path, entry: Entry) -> None:
+    if first != path:
+        raise InputError(plain(f"{first} and {path.name} are both {entry_label(entry)}: keep one"))
 
 
 def entry_label(entry: Entry) -> str:
     """The name and settings of an entry's protector, such as `uvcg(steps=50)`."""
-    return method_label(entry.protector.name, entry.protector.overrides)
+    return entry.protector.label
 
 
 def main_surrogate(entry: Entry) -> str | None:
@@ -57,8 +76,41 @@ def main_surrogate(entry: Entry) -> str | None:
     return entry.surrogates[0].name if entry.surrogates else None
 
 
-def was_made_by(entry: Entry, protector: ResolvedMethod[Protector]) -> bool:
-    """Whether a protector has the version, parameters and weights that made an entry."""
+def _details(entry: Entry) -> str:
+    """All that a table may show of an entry beside its name."""
+    surrogate = "+".join(encoder.name for encoder in entry.surrogates)
+    return f"{spell(distinguishing(entry.protector, surrogate))} on {surrogate}"
+
+
+def as_read(name: str) -> str:
+    """A name without what a reader would overlook: case, punctuation and letters of one shape."""
+    letters = re.sub("[^a-z0-9]", "", name.lower())
+    return letters.translate(str.maketrans("01i", "oll")).replace("rn", "m")
+
+
+def installed_names() -> set[str]:
+    """The installed protectors, except those that only import frames that were made elsewhere."""
+    return {name for name in registry.names("protector") if _can_run(name)}
+
+
+def _can_run(name: str) -> bool:
+    return name in registry.names("protector") and registry.find("protector", name).measurable
+
+
+def name_fault(entry: Entry, others: Iterable[str]) -> str | None:
+    """Why an entry cannot have a row of its own beside protectors of these names, if it cannot."""
+    name, details = entry.protector.name, _details(entry)
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,39}", name):
+        return f"its name {name[:40]!a} is not up to 40 letters, digits, - and _ in ASCII"
+    if not (details.isascii() and details.isprintable() and len(details) <= 500):
+        return f"its settings and models, {details[:40]!a}, are not up to 500 characters in ASCII"
+    if alike := [n for n in sorted({*others, *_ROWS_OF_REPORTS}) if as_read(n) == as_read(name)]:
+        return f"its name {name} reads as {alike[0]}, which is taken"
+    return None
+
+
+def was_made_by(made: Entry | Record, protector: ResolvedMethod[Protector]) -> bool:
+    """Whether a protector has the version, parameters and weights behind an entry or a record."""
 
     def origin(info: MethodInfo, encoders: list[EncoderInfo]) -> tuple[object, ...]:
         # A hub's revision moves when its model card is edited, so encoders go by fingerprint.
@@ -67,64 +119,70 @@ def was_made_by(entry: Entry, protector: ResolvedMethod[Protector]) -> bool:
         return info.name, info.code, info.overrides, info.files, weights, encoders
 
     # Equal overrides are not enough, since a default may change under one version.
-    return entry.protector.parameters.items() <= protector.info.parameters.items() and (
-        origin(entry.protector, entry.surrogates) == origin(protector.info, protector.encoders)
+    return made.protector.parameters.items() <= protector.info.parameters.items() and (
+        origin(made.protector, made.surrogates) == origin(protector.info, protector.encoders)
     )
 
 
 def with_entries(cells: list[Cell], entries: Mapping[Path, Entry], console: Console) -> list[Cell]:
     """The cells, with each protection that an entry holds taken from it.
 
-    Controls are always computed, so that no entry can lower the bar. An entry that no installed or
-    listed protector could have made gets cells of its own.
+    Controls are never taken from entries, so that none can lower the bar. An entry that no
+    installed or listed protector could have made gets cells of its own.
     """
-    if not entries:
-        return cells
     jobs = {cell.protection: cell.protection for cell in cells}
     for job in jobs:
         protector = job.protector
         # No entry says what a protector read besides its parameters, such as imported frames.
-        reads_more = protector.method.external_inputs(job.footage.info.name)
+        reads_more = entries and protector.method.external_inputs(job.footage.info.name)
         if reads_more or protector.info.role in CONTROL_ROLES:
             continue
         for path, entry in entries.items():
             if was_made_by(entry, protector) and (frames := _frames_for(job, path, entry)):
+                _require_alone((jobs[job].published or frames).path, path, entry)
                 jobs[job] = replace(job, published=frames)
     result = [replace(cell, protection=jobs[cell.protection]) for cell in cells]
 
-    listed = {SECOND_SEED, *(job.protector.info.name for job in jobs)}
-    wanted = {path for path, entry in entries.items() if entry.protector.name in listed}
+    listed = {job.protector.info.name for job in jobs}
+    used = {job.published.path for job in jobs.values() if job.published}
     for path, entry in entries.items():
-        if path not in wanted and not _can_run(entry.protector.name):
-            wanted.add(path)
-            result += cells_of(path, entry, cells)
-    announce(result, console)
-    used = {frames.path for cell in result if (frames := cell.protection.published)}
-    if unused := [entry_label(entries[path]) for path in sorted(wanted - used)]:
-        reason = "they were made with other versions, parameters, inputs or cuts of the clips"
-        console.print(plain(f"Entries not used, as {reason}: {', '.join(unused)}."))
+        name = entry.protector.name
+        if path in used or (name not in listed and _can_run(name)):
+            continue
+        fault = "it was made with other versions, parameters, inputs or cuts of the clips"
+        if name not in listed:
+            if unfit := name_fault(entry, listed | installed_names()):
+                fault = unfit
+            elif own := cells_of(path, entry, cells):
+                result += own
+                continue
+        console.print(plain(f"The entry {path.name} is not used, since {fault}."))
     return result
 
 
-def cells_of(path: Path, entry: Entry, cells: Sequence[Cell]) -> Iterator[Cell]:
-    """An entry's own cells: those of the first protector, wherever it has a perturbation."""
+def cells_of(path: Path, entry: Entry, cells: Sequence[Cell]) -> list[Cell]:
+    """An entry's own cells: the first protector's, at each ε and seed where it has every clip.
+
+    Rows are compared on the clips that they share, so one that lacked some would change the others.
+    """
     # It holds no code, so the control that does nothing carries its description.
     control = MethodSpec("protector", registry.with_role("protector", "unprotected"))
+    believed = {key: getattr(entry.protector, key) for key in _BELIEVED.split()}
     protector = replace(
         ResolvedMethod[Protector].resolve(control),
-        # Taken at its word, an entry could pose as the reference or as the pattern to beat, and
-        # have `uvcg reproduce` run a recipe of its choosing from the user's own records.
-        info=entry.protector.model_copy(update={"role": "defence", "recipe": None}),
+        info=MethodInfo(**believed, role="defence"),
         model=main_surrogate(entry),
         encoders=entry.surrogates,
     )
     first = [cell for cell in cells if cell.protection.protector is cells[0].protection.protector]
+    held = {job: _frames_for(job, path, entry) for job in {cell.protection for cell in first}}
+    gaps = {(job.epsilon, job.seed) for job, frames in held.items() if frames is None}
     jobs = {
-        job: replace(job, protector=protector, published=frames)
-        for job in dict.fromkeys(cell.protection for cell in first)
-        if (frames := _frames_for(job, path, entry))
+        job: replace(job, protector=protector, published=replace(frames, is_vouched_for=False))
+        for job, frames in held.items()
+        if frames and (job.epsilon, job.seed) not in gaps
     }
-    return (replace(c, protection=jobs[c.protection]) for c in first if c.protection in jobs)
+    return [replace(c, protection=jobs[c.protection]) for c in first if c.protection in jobs]
 
 
 def announce(cells: Sequence[Cell], console: Console) -> None:
@@ -136,43 +194,51 @@ def announce(cells: Sequence[Cell], console: Console) -> None:
             if job.published.perturbation.clip.sha256 != job.footage.info.sha256:
                 recompressed.add(job.footage.info.name)
     if names:
-        console.print(plain(f"From published entries: {', '.join(sorted(names))}."))
+        console.print(plain(f"From entries: {', '.join(sorted(names))}."))
     if recompressed:
         console.print(
             f"Your copy of {', '.join(sorted(recompressed))} differs from the entries' by "
-            "recompression alone. Every row is scored on your copy."
+            "recompression alone. They are scored on your copy."
         )
 
 
 def _frames_for(job: Protection, path: Path, entry: Entry) -> PublishedFrames | None:
-    """An entry's frames for this clip, cut, target, ε and seed. Other footage is refused."""
+    """An entry's frames for this clip, cut, target, ε and seed."""
     clip = job.footage.info
-    held = [(each.clip.name, each.shape, each.epsilon, each.seed) for each in entry.perturbations]
     wanted = clip.name, (clip.frames, clip.height, clip.width, 3), job.epsilon, job.seed
-    if wanted not in held:
-        return None
-    frames = PublishedFrames(path.absolute(), file_digest(path), entry, held.index(wanted))
-    made = frames.perturbation
-    if made.clip.sha256 != clip.sha256 and not made.is_of(job.footage.pixels()):
-        raise InputError(
-            plain(
-                f"your {clip.name} is other footage than {path.name} was made for: supply "
-                "the original, or protect it anew with `uvcg run --fresh`"
-            )
-        )
-    if made.clip.target_sha256 == clip.target_sha256:
-        return frames
-    if made.clip.target_source != clip.target_source or not (target := job.footage.target_path):
-        return None
-    # An entry has signatures of its clips alone. Any other target must be DAVIS's to count.
-    for each in entry.perturbations:
-        if each.clip.source == clip.target_source:
-            is_same = each.is_of(read_clip(target, each.clip.frames, job.footage.size))
-            return frames if is_same else None
-    return frames if is_davis(target) else None
+    signed = [(each.clip, each.signature) for each in entry.perturbations]
+    for number, made in enumerate(entry.perturbations):
+        is_wanted = (made.clip.name, made.shape, made.epsilon, made.seed) == wanted
+        if is_wanted and is_copy(job.footage, made.clip, made.signature, signed, path.name):
+            return PublishedFrames(path, file_digest(path), entry, number)
+    return None
 
 
-def _can_run(name: str) -> bool:
-    """Whether a protector of this name is installed, and does more than import frames."""
-    is_installed = name in registry.names("protector")
-    return is_installed and registry.find("protector", name).measurable
+def is_copy(
+    footage: Footage,
+    made: ClipInfo,
+    signature: Signature,
+    signed: Collection[tuple[ClipInfo, Signature]],
+    origin: str,
+) -> bool:
+    """Whether a clip and its target are those that `origin` was made on, or recompressed copies.
+
+    Args:
+        signed: All the clips that `origin` has signatures of, among which the target may be.
+
+    Raises:
+        InputError: if the clip itself is other footage under the same name.
+    """
+    clip = footage.info
+    if made.sha256 != clip.sha256 and not resembles(footage.pixels(), signature):
+        cause = f"your {clip.name} is other footage than {origin} was made for"
+        raise InputError(plain(f"{cause}: supply the original, or run with --fresh"))
+    if made.target_sha256 == clip.target_sha256:
+        return True
+    if made.target_source != clip.target_source or not (target := footage.target_path):
+        return False
+    for other, its_signature in signed:
+        if other.source == clip.target_source:
+            frames = min(other.frames, clip.frames)
+            return resembles(read_clip(target, frames, footage.size), its_signature[:frames])
+    return is_davis(target)  # With no signature of the target, only DAVIS's counts.

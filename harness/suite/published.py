@@ -81,19 +81,12 @@ def take_published(cells: Sequence[Cell], folder: ResultFolder) -> dict[str, Rec
 
 def _trial(record: Record) -> str:
     """A digest of the test that a record's protector took, on any machine and copy of the clip."""
+    used = record.methods[1:]
+    methods = [(method.name, method.code, method.parameters, method.files) for method in used]
     # A hub's revision moves when its model card is edited. Reports show where two differ.
-    methods = [
-        (
-            m.name,
-            m.code,
-            m.parameters,
-            m.files,
-            [w.revision for w in m.models if w.source == "local"],
-        )
-        for m in record.methods[1:]
-    ]
+    weights = [each.revision for m in used for each in m.models if each.source == "local"]
     clip = record.clip.model_dump(exclude={"sha256", "target_sha256", "caption_source"})
-    return digest(clip, methods, record.prompt, record.epsilon, record.seed, record.judge)
+    return digest(clip, methods, weights, record.prompt, record.epsilon, record.seed, record.judge)
 
 
 def _moved(record: Record, footage: Footage) -> Record:

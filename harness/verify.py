@@ -101,8 +101,8 @@ def verify(
     planned = plan_cells(loaded, console=console)
     cells = cells_of(path, entry, planned)
     if len(cells) < len(planned):
-        covered = f"it covers {len(cells)} of the {len(planned)} cells of {loaded.name}"
-        return Verification(problems=[f"{covered}: run that suite whole, with no --set"])
+        cause = f"it does not cover every clip of {loaded.name} at that suite's cut, ε and seeds"
+        return Verification(problems=[f"{cause}: run the suite whole, with no --set"])
 
     records = _run(cells, console)
     failures = {f"{r.clip.name}: {r.reason}": None for r in records if r.status == "failed"}

@@ -180,8 +180,8 @@ def _inflate(index):
     ("change", "words"),
     [
         (_inflate, "psnr is claimed as"),
-        (lambda index: index["perturbations"].pop(), "covers 1 of the 2 cells"),
-        (lambda index: index["perturbations"][0].update(epsilon=30), "covers 1 of the 2 cells"),
+        (lambda index: index["perturbations"].pop(), "does not cover every clip"),
+        (lambda index: index["perturbations"][0].update(epsilon=30), "does not cover every clip"),
         (lambda index: [each.update(claims={}) for each in index["perturbations"]], "no scores"),
     ],
 )

@@ -1,9 +1,10 @@
-"""Write all that is made from the records in results/: reports, the docs' tables and the site.
+"""Write all that is made from the records in results/: reports, tables, site and shipped copy.
 
 With --check, write nothing, and exit with 1 if a table is out of date.
 """
 
 import argparse
+import lzma
 import re
 import shutil
 import sys
@@ -16,7 +17,9 @@ from uvcg.harness.report.exports import write_reports
 from uvcg.harness.report.formats import markdown_table
 from uvcg.harness.report.ranking import build_leaderboard
 from uvcg.harness.report.tables import Tables
+from uvcg.harness.store.entries import read_entry
 from uvcg.harness.store.results import Results, load_results
+from uvcg.harness.suite.published import PublishedResults, published_file, read_published
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 FRONT_PAGE = "davis-cpu"
@@ -29,6 +32,17 @@ _TABLE = re.compile(r"(<!-- table: (results/[\w-]+) -->\n).*?(<!-- end -->)", re
 def published(folder: Path) -> Results:
     """Load a folder without its previews, which may show footage that is not ours to publish."""
     return replace(load_results(folder), preview_files={})
+
+
+def to_ship(folder: Path) -> PublishedResults:
+    """Return the copy of a folder that ships in the package. Its entries give the signatures."""
+    entries = map(read_entry, sorted((folder.parent / "entries" / folder.name).glob("*.zip")))
+    signed = {each.clip.sha256: each.signature for e in entries for each in e.perturbations}
+    done = [r for r in published(folder).records if r.status == "ok" and r.clip.sha256 in signed]
+    return PublishedResults(
+        records=[record.model_copy(update={"previews": {}}) for record in done],
+        signatures={record.clip.sha256: signed[record.clip.sha256] for record in done},
+    )
 
 
 def page_with_tables(page: Path) -> str:
@@ -54,11 +68,15 @@ def main() -> None:
             page.write_text(text, "utf-8")
         shutil.rmtree(site := REPOSITORY / "build" / "site", ignore_errors=True)
         for folder in sorted(folders, key=lambda folder: folder.name != FRONT_PAGE):
+            if file := published_file(folder.name):
+                file.write_bytes(lzma.compress(to_ship(folder).model_dump_json().encode()))
             write_reports(published(folder), folder)
             write_reports(published(folder), site / folder.name.removeprefix(FRONT_PAGE))
         return
 
     for folder in folders:
+        if published_file(folder.name) and read_published(folder.name) != to_ship(folder):
+            sys.exit(f"Out of date: suites/{folder.name}.json.xz. Run `make publish`.")
         with TemporaryDirectory() as scratch:
             write_reports(published(folder), Path(scratch))
             texts[folder / "leaderboard.md"] = Path(scratch, "leaderboard.md").read_text("utf-8")

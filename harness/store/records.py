@@ -5,10 +5,18 @@ with a migration and a sample under tests/formats/.
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Final, Literal
 
-from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    NonNegativeInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import to_json
 
 from uvcg.harness.store.migrations import upgrade_record
@@ -304,6 +312,16 @@ class Record(Stored):
     @classmethod
     def _upgrade(cls, stored: Any) -> Any:
         return upgrade_record(stored)
+
+    @field_validator("clip", "protector", "editor", "metrics", "environment", mode="wrap")
+    @classmethod
+    def _share(cls, stored: Any, build: Callable[[Any], Any], info: ValidationInfo) -> Any:
+        """Build each repeated part once, among the records that have one dict as their context."""
+        if (built := info.context) is None:
+            return build(stored)
+        if (key := (info.field_name, to_json(stored))) not in built:
+            built[key] = build(stored)
+        return built[key]
 
 
 class ReportedTable(Stored):

@@ -165,10 +165,10 @@ def load_results(paths: str | Path | Sequence[str | Path]) -> Results:
     )
 
 
-def read_model(model: type[Model], path: Path, kind: str) -> Model:
+def read_model(model: type[Model], path: Path, kind: str, context: object = None) -> Model:
     """Parse a JSON file, or say in one line what is wrong with it."""
     try:
-        return model.model_validate_json(path.read_bytes())
+        return model.model_validate_json(path.read_bytes(), context=context)
     except OSError as error:
         raise InputError(plain(f"cannot read {path}: {error.strerror}")) from error
     except ValidationError as error:
@@ -206,7 +206,8 @@ def _load_result_folder(folder: Path) -> Results | None:
     if not (folder / "records").is_dir():
         return None
     files = sorted(_plain(folder / "records").glob("[!.]*.json"), key=str)
-    records = [read_model(Record, _plain(file), "a record") for file in files]
+    parts: dict[object, object] = {}
+    records = [read_model(Record, _plain(file), "a record", parts) for file in files]
     manifests = [
         read_model(Manifest, _plain(f), "a manifest") for f in folder.glob("manifest.json")
     ]

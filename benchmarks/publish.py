@@ -5,6 +5,7 @@ With --check, write nothing, and exit with 1 if a table is out of date.
 
 import argparse
 import lzma
+import os
 import re
 import shutil
 import sys
@@ -12,18 +13,23 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
+from uvcg.harness.report.appendix import quoted
 from uvcg.harness.report.exports import write_reports
 from uvcg.harness.report.formats import markdown_table
 from uvcg.harness.report.ranking import build_leaderboard
 from uvcg.harness.report.tables import Tables
 from uvcg.harness.store.entries import read_entry
 from uvcg.harness.store.results import Results, load_results
+from uvcg.harness.suite.load import load_suite
 from uvcg.harness.suite.published import PublishedResults, published_file, read_published
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 FRONT_PAGE = "davis-cpu"
 """The results that the site opens on. The others lie in folders of their own names."""
+INVITED = "paper"
+"""The suite that stands beside them with the paper's figures, until it has results of its own."""
 
 _TABLE = re.compile(r"(<!-- table: (results/[\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -49,11 +55,24 @@ def page_with_tables(page: Path) -> str:
     """Return a page's text, with each marked table made anew from its results."""
 
     def table(marked: re.Match[str]) -> str:
-        board = build_leaderboard(published(REPOSITORY / marked[2]), None)
-        headline = next(Tables(board, compact=True).headlines())
+        tables = Tables(build_leaderboard(published(REPOSITORY / marked[2]), None))
+        headline = tables.headline(tables.families[0])
         return f"{marked[1]}{markdown_table(headline)}\n{marked[3]}"
 
     return _TABLE.sub(table, page.read_text("utf-8"))
+
+
+def front_page(suites: list[str]) -> dict[str, Any]:
+    """Return what the site's first page shows besides its results, given the published suites."""
+    repository = os.environ.get("GITHUB_REPOSITORY")
+    invited = {INVITED} - set(suites)
+    return {
+        "suite": FRONT_PAGE,
+        "others": [suite for suite in suites if suite != FRONT_PAGE],
+        "picture": (REPOSITORY / "docs" / "images" / "example.png").read_bytes(),
+        "invitations": {suite: list(map(quoted, load_suite(suite).reported)) for suite in invited},
+        "repository": repository and f"https://github.com/{repository}",
+    }
 
 
 def main() -> None:
@@ -71,7 +90,10 @@ def main() -> None:
             if file := published_file(folder.name):
                 file.write_bytes(lzma.compress(to_ship(folder).model_dump_json().encode()))
             write_reports(published(folder), folder)
-            write_reports(published(folder), site / folder.name.removeprefix(FRONT_PAGE))
+            if folder.name == FRONT_PAGE:
+                write_reports(published(folder), site, **front_page([f.name for f in folders]))
+            else:
+                write_reports(published(folder), site / folder.name)
         return
 
     for folder in folders:

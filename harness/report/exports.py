@@ -1,7 +1,6 @@
 """Gives a report to its readers: as rows in Python, as files in a folder, and in a terminal."""
 
-import csv
-from io import StringIO
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,18 +11,19 @@ from rich.console import Console
 from rich.text import Text
 
 from uvcg.harness.report import plots
+from uvcg.harness.report.appendix import appendices, budget_answers, progress, quoted_tables
 from uvcg.harness.report.formats import latex_table, markdown_table, print_table
 from uvcg.harness.report.frame import SECONDS, name_cell, name_protector
-from uvcg.harness.report.page import data_url, index_page
+from uvcg.harness.report.page import index_page
 from uvcg.harness.report.ranking import RUNNER_UP, Leaderboard, build_leaderboard
-from uvcg.harness.report.tables import Tables, quoted_tables
+from uvcg.harness.report.tables import Tables
 from uvcg.harness.store.records import FORMAT, Record
 from uvcg.harness.store.results import Results, collector_paused, refuse_foreign_report
 from uvcg.harness.util.files import write_atomically
 from uvcg.harness.util.wording import escape_markdown, plain
 
-FEW_RANKINGS = 8
-"""A terminal shows each ranking, and the page unfolds it, where there are no more than this."""
+FEW = 6
+"""A terminal shows no more tables of one kind than this."""
 
 
 def table(results: Results, against: str | None = None) -> list[dict[str, Any]]:
@@ -67,10 +67,10 @@ def _csv(rows: list[dict[str, Any]]) -> str:
         text = plain(value)
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
-    text = StringIO()
-    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
-    csv.writer(text, lineterminator="\n").writerows(map(inert, line) for line in lines)
-    return text.getvalue()
+    cells = DataFrame([map(inert, row.values()) for row in rows], dtype=object)
+    return cells.to_csv(
+        header=[str(inert(key)) for key in rows[0]], index=False, lineterminator="\n"
+    )
 
 
 def _json(board: Leaderboard, rows: list[dict[str, Any]]) -> bytes:
@@ -113,50 +113,60 @@ def _json(board: Leaderboard, rows: list[dict[str, Any]]) -> bytes:
     return to_json(content, indent=1, inf_nan_mode="strings") + b"\n"
 
 
+def _title(results: Results) -> str:
+    return f"Leaderboard: {', '.join(sorted({record.suite for record in results.records}))}"
+
+
 @collector_paused()
-def write_reports(results: Results, out: Path, against: str | None = None) -> None:
+def write_reports(results: Results, out: Path, against: str | None = None, **site: Any) -> None:
     """Write the leaderboard in each format, its plots, frames.png and index.html.
 
     Args:
         against: the name of a further entry to compare the others with.
+        site: what index.html shows as a public page: its picture, invitations and repository.
     """
     refuse_foreign_report(out)
     board, rows = build_leaderboard(results, against), table(results, against)
-    # First, because it marks the folder as a report's.
-    write_atomically(out / "leaderboard.json", _json(board, rows))
-    write_atomically(out / "leaderboard.csv", _csv(rows))
-
-    tables = Tables(board)
+    tables, title, answers = Tables(board), _title(results), budget_answers(results)
     descriptions = dict.fromkeys(manifest.description.strip() for manifest in results.manifests)
-    summary = " ".join([*(f"{d.removesuffix('.')}." for d in descriptions if d), tables.summary])
-    headline, *others = tables.headlines()
-    parts = {"Other headlines": others, **tables.others(), "Rankings": tables.rankings()}
+    about = " ".join([*(f"{d.removesuffix('.')}." for d in descriptions if d), progress(board)])
+    headline, *others = map(tables.headline, tables.families)
+    parts = {"Other settings": others, **appendices(tables), "Rankings": tables.rankings()}
     sections = {heading: found for heading, part in parts.items() if (found := list(part))}
-    blocks = [*map(escape_markdown, [tables.title, summary]), markdown_table(headline)]
+    blocks = [*map(escape_markdown, [title, *answers, about]), markdown_table(headline)]
     for heading, found in sections.items():
         blocks += [f"## {heading}", *map(markdown_table, found)]
-    write_atomically(out / "leaderboard.md", "# " + "\n\n".join(blocks) + "\n")
-    write_atomically(out / "leaderboard.tex", latex_table(headline, "tab:uvcg-headline"))
-
-    for kind in plots.KINDS:
-        for stale in out.glob(f"plot-{kind}-[0-9].svg"):
-            stale.unlink(missing_ok=True)
-    pictures = []
-    for name, caption, svg in plots.draw_plots(board):
-        write_atomically(out / name, svg)
-        pictures.append((caption, data_url(name, svg)))
-    if grid := plots.frame_grid(board):
-        write_atomically(out / "frames.png", grid)
-    text = {"title": tables.title, "summary": summary, "headline": headline, "sections": sections}
-    page = index_page(board, out, plots=pictures, few=FEW_RANKINGS, **text)
+    floats = [
+        latex_table(tables.for_paper(family), f"tab:uvcg-{number or 'headline'}")
+        for number, family in enumerate(tables.families[:FEW])
+    ]
+    files: dict[str, Any] = {
+        "leaderboard.json": _json(board, rows),  # First, because it marks the folder as a report's.
+        "leaderboard.csv": _csv(rows),
+        "leaderboard.md": "# " + "\n\n".join(blocks) + "\n",
+        "leaderboard.tex": "\n".join(floats),
+        **plots.draw_all(tables),
+    }
+    for name, content in files.items():
+        if content:
+            write_atomically(out / name, content)
+        else:  # An earlier report's picture would pass for this one's.
+            (out / name).unlink(missing_ok=True)
+    text = {"title": title, "answers": answers, "about": about, "sections": sections}
+    drawn = [kind for kind in plots.KINDS if files[f"plot-{kind}.svg"]]
+    page = index_page(board, out, files=files, plots=drawn, headline=headline, site=site, **text)
     write_atomically(out / "index.html", page)
 
 
 def print_leaderboard(results: Results, console: Console, against: str | None = None) -> None:
-    """Print the headline, each setting's ranking if there are few, and whatever needs attention."""
-    tables = Tables(build_leaderboard(results, against), compact=True)
-    console.print(Text.assemble((plain(tables.title), "bold"), ". ", plain(tables.summary)))
-    rankings = list(islice(tables.rankings(), FEW_RANKINGS + 1))
-    others = [found for part in tables.others().values() for found in islice(part, FEW_RANKINGS)]
-    for each in next(tables.headlines()), *rankings * (len(rankings) <= FEW_RANKINGS), *others:
-        print_table(each, console)
+    """Print the budget's answer, each editor's headline, and whatever needs attention."""
+    tables = Tables(build_leaderboard(results, against))
+    for answer in budget_answers(results)[:FEW]:
+        console.print(Text(plain(answer)))
+    done = plain(progress(tables.board))
+    console.print(Text.assemble((plain(_title(results)), "bold"), ". ", done))
+    said: set[str] = set()  # A footnote is printed once, unless it excuses an unranked table.
+    for part in map(tables.headline, tables.families), *appendices(tables).values():
+        for each in islice(part, FEW):
+            print_table(replace(each, notes=[n for n in each.notes if n not in said]), console)
+            said.update(note for note in each.notes if not note.startswith("Nothing"))

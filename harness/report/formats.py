@@ -1,10 +1,11 @@
 """A table of plain text, and its forms for a terminal, Markdown and LaTeX."""
 
+import math
 import re
-import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from rich import box
 from rich.cells import cell_len
@@ -15,12 +16,14 @@ from rich.text import Text
 from uvcg.harness.util.wording import escape_markdown, plain
 
 BLANK = "–"
-SECTION = "Editor"
-"""A first column with this heading divides the table into sections, in a terminal."""
-WIDEST_TEXT = 28
-"""In characters. A wider column of text wraps."""
 
 _FIGURE = re.compile(r"[-+(\[]*(\d[\d,./]*|inf)[%†‡,\])]*( .*)?|unknown|incomplete|" + BLANK)
+
+
+def figure(value: float, sign: str = "", limits: Iterable[float] = (10, 100, 1000)) -> str:
+    """Write a measurement, with a decimal for each of `limits` that it is under."""
+    decimals = sum(abs(value) < limit for limit in limits)
+    return "" if math.isnan(value) else f"{value:{sign}z,.{decimals}f}"
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Table:
 
     @classmethod
     def of(
-        cls, title: str, columns: Mapping[str, Iterable[object]], notes: Iterable[str] = ()
+        cls, title: str, columns: Mapping[Any, Iterable[object]], notes: Iterable[str] = ()
     ) -> "Table":
         """Make a table from its columns, without the empty ones. All that is not text is blank."""
         texts = {
@@ -55,43 +58,21 @@ class Table:
 
 
 def print_table(table: Table, console: Console) -> None:
-    """Print a table. One too wide for the screen comes in parts, so that no figure is cut."""
-    rows = [list(map(plain, row)) for row in table.rows]
-    headings = list(map(plain, table.columns))
-    shown = range(headings[:1] == [SECTION], len(headings))
-    # The first column of text names the rows, so each part repeats the columns up to it.
-    name = next((n for n in shown if not table.numeric[n]), shown[0])
-    widths = {}
-    for n in shown:
-        texts = [row[n] for row in rows]
-        whole = texts if table.numeric[n] else " ".join(texts).split()
-        words = re.split(r"(?<=-)| ", headings[n])
-        widths[n] = min(max(map(cell_len, [*words, *whole])), WIDEST_TEXT)
-    keys = [n for n in shown if n <= name]
-    parts = [keys.copy()]
-    for n in shown[len(keys) :]:
-        if parts[-1] != keys and sum(widths[i] + 1 for i in parts[-1]) + widths[n] > console.width:
-            parts.append(keys.copy())
-        parts[-1].append(n)
-
+    """Print a table. On a narrow screen its text wraps, and no figure is cut."""
+    spare = int(console.width > 90)
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, spare, 0, 0))
     # Everything is passed as `Text`, so that nothing in a name is taken for markup.
+    for n, heading in enumerate(map(plain, table.columns)):
+        if table.numeric[n]:
+            words = re.split(" (?![↑↓])", heading)
+            width = max(map(cell_len, [*words, *(row[n] for row in table.rows)]))
+            grid.add_column(Text(heading), justify="right", min_width=width, width=width)
+        else:
+            grid.add_column(Text(heading), overflow="fold", min_width=len(heading))
+    for row in table.rows:
+        grid.add_row(*(Text(plain(text)) for text in row))
     console.print(Text(f"\n{plain(table.title)}", "bold"))
-    for part in parts:
-        has_room = sum(widths[n] + 3 for n in part) <= console.width
-        grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, int(has_room), 0, 0))
-        for n in part:
-            wraps = not table.numeric[n] and any(" " in row[n] for row in rows)
-            grid.add_column(
-                Text(textwrap.fill(headings[n], widths[n])),
-                justify="right" if table.numeric[n] else "left",
-                width=None if wraps else widths[n],
-                overflow="fold",
-            )
-        for previous, row in zip([[""], *rows], rows, strict=False):
-            if shown[0] and row[0] != previous[0]:
-                grid.add_row(*(Text(row[0] * (n == name), "bold underline") for n in part))
-            grid.add_row(*(Text(row[n]) for n in part))
-        console.print(grid)
+    console.print(grid, crop=False)
     if table.notes:
         console.print(Text(plain(" ".join(table.notes)), "dim"))
 
@@ -120,7 +101,7 @@ _LATEX = str.maketrans(
         "|": r"\textbar{}",
         "↑": r"$\uparrow$",
         "↓": r"$\downarrow$",
-        "/": r"\slash{}",  # A path has no space to break at.
+        "±": r"$\pm$",
         "ε": r"$\varepsilon$",
         "×": r"$\times$",
         "†": r"$^\dagger$",
@@ -137,24 +118,19 @@ def _escape_latex(text: str) -> str:
 
 
 def latex_table(table: Table, label: str) -> str:
-    """Write a table as a float across both columns of a page, with its notes in the caption."""
-    alignment, headings = "", []
-    for n, heading in enumerate(table.columns):
-        is_long = any(len(row[n]) > WIDEST_TEXT for row in table.rows)
-        alignment += "r" if table.numeric[n] else r"p{0.2\linewidth}" if is_long else "l"
-        lines = r" \\ ".join(map(_escape_latex, textwrap.wrap(heading, 10, break_long_words=False)))
-        headings.append(rf"\shortstack[{'r' if table.numeric[n] else 'l'}]{{{lines}}}")
-    caption = _escape_latex(" ".join([f"{table.title}.", *table.notes]))
+    """Write a table as a float across both columns of a page, shrunk if it would not fit."""
+    head, *body = (" & ".join(map(_escape_latex, row)) for row in [table.columns, *table.rows])
     return "\n".join(
         [
-            r"% Needs \usepackage{booktabs}.",
-            r"\begin{table*}",
-            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-            rf"\caption{{{caption}}}\label{{{label}}}\smallskip",
-            rf"\begin{{tabular}}{{{alignment}}}\toprule",
-            " & ".join(headings) + r" \\ \midrule",
-            *(" & ".join(map(_escape_latex, row)) + r" \\" for row in table.rows),
-            r"\bottomrule\end{tabular}",
+            r"% Needs \usepackage{booktabs,graphicx}.",
+            r"\begin{table*}\centering\small",
+            rf"\caption{{{_escape_latex(table.title)}}}\label{{{label}}}\smallskip",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{''.join('lr'[each] for each in table.numeric)}}}\toprule",
+            head + r" \\ \midrule",
+            *(row + r" \\" for row in body),
+            r"\bottomrule\end{tabular}}",
+            rf"\par\smallskip\footnotesize {_escape_latex(' '.join(table.notes))}",
             "\\end{table*}\n",
         ]
     )

@@ -2,23 +2,17 @@
 
 import hashlib
 import re
+import tomllib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from importlib.resources import files
 from typing import Any, Literal, get_args
 
 from pandas import DataFrame
 
-from uvcg.harness.store.records import (
-    Cost,
-    EditCost,
-    MethodInfo,
-    MetricInfo,
-    Record,
-    distinguishing,
-    prompt_of,
-    spell,
-)
+from uvcg.harness.store import records as stored
+from uvcg.harness.store.records import MethodInfo, MetricInfo, Record, distinguishing, spell
 from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.terms import CONTROL_ROLES, Direction
 
@@ -33,6 +27,7 @@ EDIT_COSTS = EDIT_SECONDS, EDIT_MEMORY = "edit_seconds", f"edit_{MEMORY}"
 LOSSLESS = "lossless"
 LONGEST_SETTINGS = 56
 """In characters. Longer settings, such as a whole command line, are abridged in names."""
+PROPER_NAMES = tomllib.loads(files("uvcg").joinpath("names.toml").read_text("utf-8"))
 
 
 @dataclass(frozen=True)
@@ -66,32 +61,38 @@ class Measure:
         return -1 if self.better == "lower" else 1
 
 
-def name_method(method: MethodInfo, model: str | None = None, with_model: bool = True) -> str:
-    """Name a method with its changed settings and its model, as in "uvcg (steps=25) on sd-vae"."""
-    settings = spell(distinguishing(method, model))
+def name_method(method: MethodInfo, model: str | None = None, kind: str = "") -> str:
+    """Name a method with its changed settings, as in "uvcg (steps=25)".
+
+    Given its `kind`, a built-in method gets its proper name, which no other can pass for.
+    """
+    settings, proper = spell(distinguishing(method, model)), PROPER_NAMES.get(kind, {})
     if len(settings) > LONGEST_SETTINGS:
         words = re.sub(r'[\["]', "", settings.replace('","', " "))
         settings = f"{words[:32]}… #{hashlib.sha256(settings.encode()).hexdigest()[:6]}"
-    name = f"{method.name} ({settings})" if settings else method.name
-    return f"{name} on {model}" if model and with_model else name
+    name = proper.get(method.name, method.name + " (plugin)" * (method.name in proper.values()))
+    return f"{name} ({settings})" if settings else name
 
 
-def name_protector(record: Record) -> str:
-    """Name a record's protector, with its surrogate."""
-    return name_method(record.protector, record.surrogate)
+def name_protector(record: Record, kind: str = "") -> str:
+    """Name a record's protector with its surrogate, as in "uvcg (steps=25) on sd-vae"."""
+    name = name_method(record.protector, record.surrogate, kind)
+    return f"{name} on {record.surrogate}" if record.surrogate else name
 
 
 def _name_editing(record: Record, judge: str = "") -> str:
-    editing = name_method(record.editor, record.victim) if record.editor else "protection alone"
-    judge = judge or record.victim or ""
-    is_implied = not judge or (record.editor and judge == record.victim)
-    return editing if is_implied else f"{editing}, latents of {judge}"
+    if not record.editor:
+        judge = judge or record.victim or ""
+        return f"no edit, latents of {judge}" if judge else "no edit"
+    name = name_method(record.editor, record.victim, "editor")
+    name += f" on {record.victim}" if record.victim else ""
+    return f"{name}, latents of {judge}" if judge not in ("", record.victim) else name
 
 
 def setting_of(record: Record, judge: str = "") -> tuple[str, str, str]:
     """Name all that must be equal for protectors to be ranked together, in three parts.
 
-    An example is ("sdedit on sd-1.5", "after h264", "ε 15, 96×96"). `judge` is the name of the
+    An example is ("SDEdit on sd-1.5", "after h264", "ε 15, 96×96"). `judge` is the name of the
     encoder that scored the latents.
     """
     is_lossless = record.countermeasure.role == LOSSLESS
@@ -102,7 +103,7 @@ def setting_of(record: Record, judge: str = "") -> tuple[str, str, str]:
 
 def trial_of(record: Record) -> tuple[str, tuple[str, str], int]:
     """Return the test that every protector of a setting takes: the pixels, prompt and seed."""
-    return record.clip.sha256, prompt_of(record), record.seed
+    return record.clip.sha256, stored.prompt_of(record), record.seed
 
 
 def name_cell(record: Record) -> str:
@@ -111,10 +112,31 @@ def name_cell(record: Record) -> str:
     return ", ".join([record.clip.name, *prompt, *setting_of(record), f"seed {record.seed}"])
 
 
-def name_hardware(cost: Cost | EditCost) -> str:
+def name_hardware(cost: stored.Cost | stored.EditCost) -> str:
     """Name all that decides whether two timings can be compared."""
     hardware = cost.hardware
     return f"{hardware.name} ({hardware.device}, {hardware.dtype}, threads: {hardware.threads})"
+
+
+def without_twins(records: Sequence[Record]) -> Iterator[Record]:
+    """Yield the records, with those that share a protection merged under both models' names.
+
+    Such twins are one method on models with one encoder, and score the same wherever both ran.
+    """
+
+    def recipe(record: Record) -> tuple[object, ...]:
+        encoders = (encoder.fingerprint or encoder.name for encoder in record.surrogates)
+        return record.protector.name, str(record.protector.overrides), *encoders
+
+    for group in grouped(records, recipe).values():
+        if len(models := sorted({record.surrogate or "" for record in group})) > 1:
+            cells = grouped(group, lambda r: (setting_of(r), trial_of(r))).values()
+            scores = [[r.scores for r in cell if r.status == "ok"] for cell in cells]
+            matches = {found[0] == other for found in scores for other in found[1:]}
+            if matches == {True} and group[0].surrogates:
+                kept = (max(cell, key=lambda record: record.status == "ok") for cell in cells)
+                group = [r.model_copy(update={"surrogate": " = ".join(models)}) for r in kept]
+        yield from group
 
 
 def long_frame(records: Sequence[Record]) -> tuple[DataFrame, DataFrame, dict[str, Measure]]:
@@ -130,7 +152,7 @@ def long_frame(records: Sequence[Record]) -> tuple[DataFrame, DataFrame, dict[st
     # The same pixels under two names are one clip.
     clips = dict(sorted({(record.clip.sha256, record.clip.name) for record in records}))
     trials = {trial: n for n, trial in enumerate(sorted(set(map(trial_of, records))))}
-    standings = sorted(_standings(records, clips), key=_order)
+    standings = sorted(_standings(list(without_twins(records)), clips), key=_order)
     readings = [
         ((index, trials[trial_of(record)], clips[record.clip.sha256]), record, origin, values)
         for index, standing in enumerate(standings)
@@ -166,19 +188,23 @@ def _readings(record: Record) -> Iterator[tuple[Origin, Mapping[str, Any]]]:
 
 
 def _standings(records: Sequence[Record], clips: dict[str, str]) -> Iterator[dict[str, Any]]:
-    judge_names = _name_judges(records)
+    # Names are slow to spell, so one record speaks for all that ran the same methods.
+    batches = grouped(records, _methods_of).values()
+    judges = _name_judges({first.judge for first, *_ in batches if first.judge})
     # A cell that scored no latents, such as a failed one, joins the others of its editor.
-    usual = {_name_editing(r): judge_names[r.judge] for r in records if r.judge}
+    usual = {_name_editing(first): judges[first.judge] for first, *_ in batches if first.judge}
 
-    def key(record: Record) -> tuple[str, tuple[str, str, str], str]:
-        judge = judge_names[record.judge] if record.judge else usual.get(_name_editing(record), "")
-        return name_protector(record), setting_of(record, judge), judge
+    def key(batch: list[Record]) -> tuple[str, tuple[str, str, str], str]:
+        judge = judges.get(batch[0].judge) or usual.get(_name_editing(batch[0]), "")
+        return name_protector(batch[0]), setting_of(batch[0], judge), judge
 
-    for (name, (editing, delivery, scale), judge), own in grouped(records, key).items():
+    for (name, (editing, delivery, scale), judge), alike in grouped(batches, key).items():
+        own = [record for batch in alike for record in batch]
         first, editor = own[0], own[0].editor
         done = [record for record in own if record.status == "ok"]
         statuses = Counter(record.status for record in own)
         shares = {record.shares_encoder for record in own} - {None}
+        roles = {metric.role for record in own for metric in record.metrics.values()}
         yield {
             "protector": first.protector.name,
             "countermeasure": first.countermeasure.name,
@@ -198,29 +224,35 @@ def _standings(records: Sequence[Record], clips: dict[str, str]) -> Iterator[dic
             "judge": judge,
             # The CSV has the columns above. The rest serve the ranking and the tables.
             "name": name,
-            "label": name_method(first.protector, first.surrogate, with_model=False),
+            "aliases": {name, first.protector.name, name_method(first.protector, first.surrogate)},
+            "changes": len(first.protector.overrides),
+            "optimises": first.protector.optimises,
             "editing": editing,
             "delivery": delivery,
             "scale": scale,
             "setting": f"{editing}, {delivery}, {scale}",
             "family": f"{editing}, {scale}",
             "is_control": first.protector.role in CONTROL_ROLES,
-            "is_transfer": all(record.is_transfer for record in own),
+            "is_transfer": first.is_transfer,
+            "is_upload": first.countermeasure.role == "upload",
             "shared_edits": any(r.edit_cost and r.edit_cost.shared_device for r in own),
             "is_prompted": bool(first.prompt),
-            "judges_edit": any(
-                m.role == "scene" for r in own for m in r.metrics.values() if editor
-            ),
+            "judges_edit": bool(editor) and "scene" in roles,
             "is_mixed": len({(r.protector.code, r.protector.weights) for r in done}) > 1,
-            "editor_weights": {record.editor.weights for record in done if record.editor},
             "attempted": {clips[record.clip.sha256] for record in own},
             "records": sorted(own, key=trial_of),
         }
 
 
-def _name_judges(records: Sequence[Record]) -> dict[Any, str]:
+def _methods_of(record: Record) -> tuple[object, ...]:
+    methods = filter(None, [record.protector, record.countermeasure, record.editor])
+    models = record.surrogate, record.victim, record.judge
+    scale = record.epsilon, record.clip.width, record.clip.height
+    return models, scale, *[(m.name, str(m.parameters), *m.overrides) for m in methods]
+
+
+def _name_judges(judges: set[stored.EncoderInfo]) -> dict[Any, str]:
     """Give each encoder one name, though models may share an encoder and encoders a name."""
-    judges = {record.judge for record in records if record.judge}
     encoders = grouped(judges, lambda judge: judge.fingerprint or f"unknown {judge.name}")
     names = {digest: min(judge.name for judge in group) for digest, group in encoders.items()}
     uses = Counter(names.values())

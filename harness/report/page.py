@@ -36,23 +36,22 @@ def render(template: str, **context: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["plain"] = plain
+    environment.filters |= {"plain": plain, "data_url": data_url}
     return environment.get_template(template).render(context)
 
 
-def data_url(name: str, content: bytes) -> str:
+def data_url(content: bytes, name: str) -> str:
     """Return a URL that holds a file's content."""
     return f"data:{mimetypes.guess_type(name)[0]};base64,{base64.b64encode(content).decode()}"
 
 
 def index_page(leaderboard: Leaderboard, out: Path, **content: Any) -> str:
-    """Return index.html for the folder `out`: the tables and plots in `content`, and players."""
+    """Return index.html for the folder `out`: the tables and files in `content`, and players."""
     numbers: dict[Path, int] = {}
     players = []
     records = leaderboard.standings["records"].explode()
-    for (name, _), cells in sorted(
-        grouped(records, lambda r: (r.clip.name, r.clip.sha256)).items()
-    ):
+    by_clip = grouped(records, lambda record: (record.clip.name, record.clip.sha256))
+    for (name, _), cells in sorted(by_clip.items()):
         if any(map(leaderboard.results.previews, cells)):
             choices = [_choice(record, leaderboard.results, numbers) for record in cells]
             players.append({"name": name, "choices": choices})
@@ -72,7 +71,7 @@ def _choice(record: Record, results: Results, numbers: dict[Path, int]) -> dict[
     problem = f"Cell {record.status}: {record.reason}" if record.status != "ok" else ""
     return {
         "setting": plain(f"{setting} ({details})" if details else setting),
-        "protector": plain(name_protector(record)),
+        "protector": plain(name_protector(record, "protector")),
         "panes": panes,
         "message": plain(problem or ("" if panes else "This cell has no previews.")),
     }
@@ -83,7 +82,7 @@ def _strips(files: Iterable[Path], out: Path) -> list[tuple[str, int]]:
     strips, room = [], EMBEDDED_BYTES
     for file in files:
         if room > 0 and (room := room - file.stat().st_size) >= 0:
-            url = data_url(file.name, file.read_bytes())
+            url = data_url(file.read_bytes(), file.name)
         elif not (out / (url := f"previews/{file.name}")).exists():
             write_atomically(out / url, file.read_bytes())
         strips.append((url, frame_count(file)))

@@ -2,171 +2,144 @@
 
 import textwrap
 import warnings
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from io import BytesIO
-from itertools import islice
+from itertools import cycle, islice
+from pathlib import Path
 
 import numpy as np
 from matplotlib import style
 from matplotlib.figure import Figure
-from pandas import DataFrame
+from PIL import Image, ImageOps
 
 from uvcg.harness.report.frame import SECONDS, Measure, trial_of
-from uvcg.harness.report.ranking import Leaderboard
-from uvcg.harness.report.tables import heading, sweeps, visibility_measures
-from uvcg.harness.store.records import Record, Role
+from uvcg.harness.report.tables import Tables, describe_score, heading
 from uvcg.harness.store.results import read_preview
 from uvcg.harness.util.wording import plain
 
-KINDS = ("visibility", "time")
-PLOTTED_SETTINGS = 2
-"""Drawing takes longer than all the tables, and a sweep can have hundreds of settings."""
+KINDS = "visibility", "time"
 MAX_SERIES = 16
+TILE, DPI = 192, 128
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d3a9b", "#555555")
 MARKERS = "osD^vPX*<"
 
-MAX_PROTECTORS, MAX_EDITS = 12, 8
-FRAMES_ACROSS = 6
-TILE_WIDTH, LABEL_WIDTH, HEADER_HEIGHT, GAP, DPI = 192, 200, 100, 4, 128
-
 _STYLE = {
     "text.parse_math": False,  # A dollar sign in a name is a dollar sign.
-    "font.size": 9,
+    "font.size": 8,
     "svg.fonttype": "none",
     "svg.hashsalt": "uvcg",  # The same results give the same bytes.
+    "pdf.fonttype": 42,  # Conferences refuse the default, Type 3.
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#e6e6e6",
 }
+_UNDATED = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}, "png": {}}
 
 
-@contextmanager
-def _house_style() -> Iterator[None]:
+def draw_all(tables: Tables) -> dict[str, bytes | None]:
+    """Draw a report's pictures, by file name. One with nothing to show is None."""
+    files: dict[str, bytes | None] = {}
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        yield
+        for kind, measures in zip(KINDS, (tables.visibility, tables.timings), strict=True):
+            plot = _plot(tables, measures[0]) if measures else None
+            files |= {f"plot-{kind}.{form}": plot and _saved(plot, form) for form in ("svg", "pdf")}
+        grid = _frame_grid(tables)
+        return files | {"frames.png": grid and _saved(grid, "png")}
 
 
-def _wrap(text: str, width: int, lines: int) -> str:
-    return textwrap.fill(
-        plain(text), width, max_lines=lines, placeholder="…", break_on_hyphens=False
-    )
+def _saved(figure: Figure, form: str) -> bytes:
+    figure.savefig(file := BytesIO(), format=form, metadata=_UNDATED[form])
+    return file.getvalue()
 
 
-def draw_plots(board: Leaderboard) -> Iterator[tuple[str, str, bytes]]:
-    """Plot the score against visibility and time. Yield each plot's file name, caption and SVG."""
-    axes = [("visibility", heading(m), m) for m in visibility_measures(board.measures)]
-    shared = ", some on a shared device" * int(board.standings["shared_device"].any())
-    timings = [measure for measure in board.measures.values() if measure.source == SECONDS]
-    axes += [("time", f"Seconds to protect a clip{shared} ↓", measure) for measure in timings]
-    drawn: Counter[str] = Counter()
-    looks: dict[str, int] = {}  # A protector keeps its colour and marker from plot to plot.
-    for effect, sweep in islice(sweeps(board), PLOTTED_SETTINGS):
-        first = sweep.iloc[0]
-        has_one = sweep["epsilon"].nunique() == 1
-        where = first["setting"] if has_one else f"{first['editing']}, {first['delivery']}"
-        for kind, label, measure in axes:
-            points = sweep.assign(x=board.means[measure.name])
-            points = points[points["shown"] & np.isfinite(points["x"] + points["score"])]
-            if len(points):
-                drawn[kind] += 1
-                caption = f"Score against {kind}{f' on {measure.origin}' * (kind == 'time')}"
-                svg = _draw_plot(points, label, effect, kind == "time", looks)
-                yield f"plot-{kind}-{drawn[kind]}.svg", f"{caption}: {where}.", svg
+def _wrap(text: str, width: int, lines: int = 4) -> str:
+    return textwrap.fill(plain(text), width, max_lines=lines, placeholder="…")
 
 
-@_house_style()
-def _draw_plot(
-    points: DataFrame, label: str, effect: Measure, is_time: bool, looks: dict[str, int]
-) -> bytes:
-    """Draw a line for each protector, which joins its values of ε."""
+def _plot(tables: Tables, across: Measure) -> Figure | None:
+    """Plot the first headline's scores against a measure. A line joins the values of ε."""
+    first, own = tables.families[0], tables.standings.assign(x=tables.board.means[across.name])
+    alike = ["editing", "size", "ranked_by"]
+    own = own[own[alike].eq(first[alike].iloc[0]).all(axis=1) & own["ranked_by"].ne("")]
+    own = own[own["shown"] & own["comparable"] & np.isfinite(own["x"] + own["score"])]
+    if own.empty:
+        return None
+    # Beside the first setting stands an upload, or else the hardest countermeasure.
+    home, *others = own["column"].unique()
+    hardest = own.sort_values(["is_upload", "strength"], ascending=[False, True])["column"]
+    columns = [home, *hardest[hardest.isin(others)].head(1)]
     # Margins are fixed, because automatic layout draws everything twice.
-    figure = Figure(figsize=(7.2, 4))
-    axes = figure.add_axes((0.1, 0.13, 0.54, 0.83))
-    axes.locator_params(nbins=5)  # Ticks take most of the time to draw.
-    axes.set(xlabel=plain(label), ylabel=plain(heading(effect)))
-    lines, names = points.groupby("row", sort=False), []
-    for name, line in islice(lines, MAX_SERIES):
-        look, is_control = looks.setdefault(str(name), len(looks)), line["is_control"].any()
-        axes.plot(
-            *line.sort_values("x")[["x", "score"]].to_numpy().T,
-            color=COLOURS[look % len(COLOURS)],
-            marker=MARKERS[look % len(MARKERS)],
-            linestyle="--" if is_control else "-",
-            fillstyle="none" if is_control else "full",
-        )
-        names.append(_wrap(str(name), 32, 2))
-    if is_time:
-        # Controls take milliseconds, which a plain logarithm would spread over half the axis.
-        axes.set_xscale("symlog", linthresh=1, linscale=0.5)
-        axes.xaxis.set_major_formatter("{x:,.10g}")
-        axes.set_xlim(-0.1, max(1, 1.5 * axes.dataLim.xmax))
+    figure = Figure(figsize=(7, 3.2))
+    margins = {"left": 0.08, "right": 0.72, "bottom": 0.2, "top": 0.84, "wspace": 0.08}
+    panels = figure.subplots(1, len(columns), sharey=True, squeeze=False, gridspec_kw=margins)[0]
+    lines, handles = own.groupby("line", sort=False), {}
+    looks = islice(zip(lines, cycle(COLOURS), cycle(MARKERS)), MAX_SERIES)
+    for (name, line), colour, marker in looks:
+        look = {"color": colour, "marker": marker, "ms": 5, "linewidth": 1, "elinewidth": 0.6}
+        look["fillstyle"] = "none" if line["is_control"].any() else "full"
+        for column, axes in zip(columns, panels, strict=True):
+            points = line[line["column"] == column].sort_values("x")
+            x, y, high = points["x"], points["score"], points["effect_high"]
+            handles[name] = axes.errorbar(x, y, np.nan_to_num(high - y), **look)[0]
+    for column, axes in zip(columns, panels, strict=True):
+        axes.set_title(_wrap(column, 40, 1), size=8)
+        axes.locator_params(nbins=4)  # Ticks take most of the time to draw.
+        if across.source == SECONDS:
+            # Controls take milliseconds, which a plain logarithm would spread over half the axis.
+            axes.set_xscale("symlog", linthresh=1, linscale=0.5)
+            axes.xaxis.set_major_formatter("{x:,.10g}")
+            axes.set_xlim(-0.2, max(1, 2 * own["x"].max()))
+    label = f"Visibility ({across.source.upper()})"
+    if across.source == SECONDS:
+        shared = ", some on a shared device" * int(own["shared_device"].any())
+        label = f"Seconds to protect a clip on {across.origin}{shared}"
+    score = tables.board.measures[own["ranked_by"].iloc[0]]
+    panels[0].set_ylabel(plain(heading(score, describe_score(score)[0])))
+    bars = ", with 95% intervals" * int(own["effect_high"].notna().any())
+    figure.supxlabel(_wrap(heading(across, label), 85, 2), x=0.4, y=0.03, size=8)
+    figure.suptitle(_wrap(tables.title(first) + bars, 100, 1), x=0.08, ha="left", size=9)
+    names = [_wrap(str(name), 28, 2) for name in handles]
     title = f"The first {MAX_SERIES} of {len(lines):,}" if len(lines) > MAX_SERIES else None
-    figure.legend(axes.lines, names, loc="center right", frameon=False, fontsize=8, title=title)
-    svg = BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return svg.getvalue()
+    figure.legend(handles.values(), names, loc="right", frameon=False, fontsize=7, title=title)
+    return figure
 
 
-@_house_style()
-def frame_grid(board: Leaderboard) -> bytes | None:
-    """Draw a PNG with a row for each protector: its frames, and their edit in each setting.
+def _frame_grid(tables: Tables) -> Figure | None:
+    """Draw a row for each protector: a protected frame, and its edit in each setting.
 
     It shows the first clip by name that has previews, so the clip is not picked for its score.
     """
-    previews = board.results.previews
-    cells = board.standings.explode("records")
-    cells = cells[[bool(previews(record)) for record in cells["records"]]]
-    if cells.empty:
+    previews, own = tables.board.results.previews, tables.standings
+    own = own.query("shown and role != 'unprotected'").explode("records")
+    shown = [record for record in own["records"] if previews(record)]
+    clip = min((record.clip for record in shown), key=lambda clip: clip.name, default=None)
+    tiles: dict[tuple[str, str], Path | None] = {}
+    for setting, cells in own[[r.clip == clip for r in own["records"]]].groupby(
+        "setting", sort=False
+    ):
+        first = min(cells["records"], key=trial_of)
+        title = f"{setting}: “{first.prompt.text}”" if first.prompt else str(setting)
+        for name, record in zip(cells["line"], cells["records"], strict=True):
+            if trial_of(record) == trial_of(first) and (files := previews(record)):
+                tiles.setdefault(("No protection", "Before editing"), files.get("original"))
+                tiles.setdefault((name, "Before editing"), files.get("protected"))
+                if record.editor:
+                    tiles["No protection", title] = files.get("clean_edit")
+                    tiles[name, title] = files.get("protected_edit")
+    if not tiles:
         return None
-    home = cells[cells["setting"] == cells["setting"].iloc[0]]
-    clip = min((record.clip for record in home["records"]), key=lambda clip: clip.name)
-    names = home["name"][home["shown"] & home["role"].ne("unprotected")].unique()[:MAX_PROTECTORS]
-    cells = cells[[record.clip.sha256 == clip.sha256 for record in cells["records"]]]
-    columns: list[tuple[str, dict[str, Record], Role, Role]] = []
-    for _, own in cells[cells["scale"] == home["scale"].iloc[0]].groupby("setting", sort=False):
-        first = min(own["records"], key=trial_of)
-        pairs = zip(own["name"], own["records"], strict=True)
-        records = {"": first} | {name: r for name, r in pairs if trial_of(r) == trial_of(first)}
-        if not columns:
-            columns.append(("Before editing", records, "original", "protected"))
-        if first.editor and len(columns) <= MAX_EDITS:
-            prompt = f": “{first.prompt.text}”" if first.prompt else ""
-            title = f"{own['editing'].iloc[0]}, {own['delivery'].iloc[0]}{prompt}"
-            columns.append((title, records, "clean_edit", "protected_edit"))
-
-    count = min(clip.frames, max(1, FRAMES_ACROSS // len(columns)))
-    tile_height = max(1, round(TILE_WIDTH * min(clip.height / clip.width, 2)))
-    column_width, row_height = count * (TILE_WIDTH + GAP) + GAP, tile_height + GAP
-    width = LABEL_WIDTH + len(columns) * column_width
-    height = HEADER_HEIGHT + (1 + len(names)) * row_height
+    names, titles = (list(dict.fromkeys(keys))[:MAX_SERIES] for keys in zip(*tiles, strict=True))
+    width, height = TILE * (len(titles) + 1), TILE * (len(names) + 0.5)
     figure = Figure(figsize=(width / DPI, height / DPI), dpi=DPI)
-
-    def write(x: float, top: float, text: str, room: int, **place: str) -> None:
-        figure.text(x / width, 1 - top / height, _wrap(text, room // 9, 4), place, size=8)
-
-    right, baseline = LABEL_WIDTH - 10, HEADER_HEIGHT - 8
-    write(right, baseline, f"{clip.name}, {home['scale'].iloc[0]}", right, ha="right")
-    for row, name in enumerate(["", *names]):
-        top = HEADER_HEIGHT + row * row_height
-        write(right, top + row_height / 2, name or "No protection", right, ha="right", va="center")
-        for column, (title, records, clean, protected) in enumerate(columns):
-            left = LABEL_WIDTH + column * column_width
+    for row, name in enumerate(reversed(names)):
+        figure.text(4 / width, TILE * (row + 0.5) / height, _wrap(name, 20), va="center")
+        for column, title in enumerate(titles, 1):
             if not row:
-                write(left + column_width / 2, baseline, title, column_width, ha="center")
-            file = name in records and previews(records[name]).get(protected if name else clean)
-            if file and (frames := read_preview(file)) is not None:
-                chosen = frames[np.linspace(0, len(frames) - 1, count).round().astype(int)]
+                figure.text(
+                    TILE * column / width, (TILE * len(names) + 4) / height, _wrap(title, 20)
+                )
+            if (file := tiles.get((name, title))) and (frames := read_preview(file)) is not None:
                 # Nearest neighbours, since smoothing would hide the perturbation.
-                ys = np.arange(tile_height) * frames.shape[1] // tile_height
-                xs = np.arange(TILE_WIDTH) * frames.shape[2] // TILE_WIDTH
-                gaps = ((0, 0), (0, 0), (0, GAP), (0, 0))
-                tiles = np.pad(chosen[:, ys][:, :, xs], gaps, constant_values=255)
-                figure.figimage(np.hstack(list(tiles)), left, height - top - tile_height)
-    png = BytesIO()
-    figure.savefig(png, format="png", pil_kwargs={"compress_level": 3})
-    return png.getvalue()
+                middle = Image.fromarray(frames[len(frames) // 2])
+                tile = ImageOps.contain(middle, (TILE - 4, TILE - 4), Image.Resampling.NEAREST)
+                figure.figimage(tile, TILE * column, TILE * row)
+    return figure

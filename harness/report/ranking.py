@@ -1,12 +1,11 @@
-"""Ranks the protectors of each setting, then by their worst case and at equal visibility."""
+"""Ranks the protectors of each setting, and then by their worst case over the settings."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 from pandas import DataFrame, Series, concat
 
 from uvcg.harness.report.frame import LOSSLESS, MEMORY, Aspect, Measure, long_frame
@@ -17,16 +16,15 @@ from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.wording import plain
 
-RANKED_BY = (
-    ("prompt", "drop"),
-    ("scene", "effect"),
-    ("erasure", "effect"),
-    ("perceptual", "effect"),
-)
+RANKED_BY = [("prompt", "drop"), *((role, "effect") for role in ("scene", "erasure", "perceptual"))]
 """A setting is ranked by the first of these (metric's role, aspect) of which it has scores."""
 MIN_FIDELITY_DB = 19
 """A victim that reproduces clean clips worse than this fails by itself, and nothing is ranked."""
-PATTERN, BEST_PATTERN = "pattern", "best pattern"
+MIN_MARGIN = 0.01
+"""The least change in prompt consistency that counts. Seeds hardly move an editor that starts from
+an inversion. In the UVCG paper's Table 1, noise moves it by up to 0.0055 and UVCG by 0.018 or more.
+"""
+PATTERN, BEST_PATTERN = "pattern", "Best pattern"
 RUNNER_UP = ""
 """The name of the reference that only the leading defence is tested against."""
 
@@ -44,10 +42,10 @@ class Leaderboard:
     """By standing, measure and clip."""
     means: DataFrame
     """A column for each measure. Memory is the largest figure, since that is what must fit."""
+    plain_means: DataFrame
+    """Over every successful cell, as papers give them: also where the clean edit did not work."""
     differences: DataFrame
     """Each standing's gain over each reference in its setting."""
-    worst_differences: DataFrame
-    """The same between the worst cases of one family."""
 
 
 def require_entry(name: str, known: Collection[str], exactly: bool = False) -> None:
@@ -61,6 +59,7 @@ def require_entry(name: str, known: Collection[str], exactly: bool = False) -> N
 def build_leaderboard(results: Results, against: str | None) -> Leaderboard:
     """Rank the results. `against` names a further reference, such as "uvcg (steps=25)"."""
     figures, standings, measures = long_frame(results.records)
+    plain_means = figures.groupby(["standing", "measure"])["value"].mean().unstack()
     settings = [
         _agree_on_trials(own, figures[figures["standing"].isin(own.index)], measures)
         for _, own in standings.groupby("setting", sort=False)
@@ -82,15 +81,11 @@ def build_leaderboard(results: Results, against: str | None) -> Leaderboard:
     )
     standings = _with_worst_cases(_with_ranks(_with_fidelity(standings, means, measures)))
     if against is not None:
-        known = standings.loc[standings["shown"], ["protector", "label", "name"]]
-        require_entry(against, known.to_numpy().ravel().tolist(), exactly=True)
+        require_entry(against, set().union(*standings["aliases"][standings["shown"]]), exactly=True)
     ranked = standings[standings["shown"] & standings["comparable"] & standings["ranked_by"].ne("")]
-    worst = ranked[ranked["is_worst"]].sort_values("strength", ascending=False, kind="stable")
-    strengths = scores.mul(standings["sign"], axis=0)
-    differences = _test(ranked, "setting", strengths, against, ("reference", "noise", PATTERN))
-    worst_differences = _test(worst, "family", strengths, against, ())
-    tests = differences, worst_differences
-    return Leaderboard(results, against, measures, standings, by_clip, means[[*measures]], *tests)
+    differences = _test(ranked, scores.mul(standings["sign"], axis=0), against)
+    frames = standings, by_clip, means[[*measures]], plain_means, differences
+    return Leaderboard(results, against, measures, *frames)
 
 
 def preference(measure: Measure) -> int:
@@ -131,7 +126,7 @@ def _agree_on_trials(
         comparable=own.index.isin(members),
         clips_attempted=len(set().union(*own["attempted"])),
         clips_finished=finished.reindex(own.index, fill_value=0),
-        optimises_ranking=[source in records[0].protector.optimises for records in own["records"]],
+        optimises_ranking=[source in metrics for metrics in own["optimises"]],
         obstacle=obstacle,
         judges_edit=judges_edit,
         edits=edits,
@@ -146,8 +141,8 @@ def _keep_working_edits(
     """Keep the trials whose clean edit worked, and add to each cell whether it defeated that edit.
 
     An edit works if it fits the prompt better than the unedited clip does, by more than the margin:
-    the root mean square of the difference between two seeds of the clean edit. It is defeated if
-    the protected clip's edit fails that test, and the drop exceeds the margin.
+    the root mean square of the difference between two seeds of the clean edit, or `MIN_MARGIN`. It
+    is defeated if the protected clip's edit fails that test, and the drop exceeds the margin.
 
     Returns:
         The figures, a footnote, and the reason why nothing can be ranked, if there is one.
@@ -160,7 +155,7 @@ def _keep_working_edits(
     gains = drop.sign * (by_trial("clean") - by_trial("unedited")).dropna()
     drops = figures[figures["measure"] == drop.name]
     chance = drops["value"][drops["standing"].isin(second_seed)]
-    margin = math.sqrt((chance**2).mean()) if len(chance) else 0
+    margin = max(math.sqrt((chance**2).mean()) if len(chance) else 0, MIN_MARGIN)
     worked = gains.index[gains > margin]
     if gains.empty:
         return figures, "These records do not say which clean edits worked, so all count.", ""
@@ -203,22 +198,19 @@ def _combine(values: Series, levels: int) -> Series:
     return means.mask(means.index.isin(peaks, level="measure"), groups.max())
 
 
-def _with_fidelity(
-    standings: DataFrame, means: DataFrame, measures: dict[str, Measure]
-) -> DataFrame:
-    """Add how well each unprompted victim gives the clean clips back, and act on a poor result."""
-    names = [name for name, m in measures.items() if (m.role, m.aspect) == ("fidelity", "unedited")]
+def _with_fidelity(standings: DataFrame, means: DataFrame, known: dict[str, Measure]) -> DataFrame:
+    """Rank nothing under an unprompted victim that gives even the clean clips back poorly."""
+    names = [name for name, m in known.items() if (m.role, m.aspect) == ("fidelity", "unedited")]
     own = means[names].max(axis=1).astype(float)
     # An editor is meant to change the clip, and the scene's measure has a threshold of its own.
     own = own.mask(standings["is_prompted"] | standings["judges_edit"])
     # No victim reproduces added noise, so the lossless setting decides for its whole family.
     lossless = own.where(standings["delivery"] == LOSSLESS).groupby(standings["family"])
-    fidelity = lossless.transform("first").fillna(
-        own.groupby(standings["setting"]).transform("first")
-    )
+    fidelity = lossless.transform("first")
+    fidelity = fidelity.fillna(own.groupby(standings["setting"]).transform("first"))
     excuse = f"the victim reproduces even clean clips below {MIN_FIDELITY_DB} dB. Try larger frames"
     obstacle = standings["obstacle"].mask(fidelity < MIN_FIDELITY_DB, excuse)
-    return standings.assign(fidelity=fidelity, obstacle=obstacle)
+    return standings.assign(obstacle=obstacle)
 
 
 def _with_ranks(standings: DataFrame) -> DataFrame:
@@ -263,104 +255,35 @@ def _with_worst_cases(standings: DataFrame) -> DataFrame:
     )
 
 
-def unseen_encoders(standings: DataFrame, home: Any) -> DataFrame:
-    """Return each row's weakest lossless standing on an encoder that its protector never saw.
-
-    These come from the settings like that of the standing `home`, with its editor or with none.
-    """
-    editors = standings[["editor", "editor_parameters"]]
-    is_alike = editors.eq(home[editors.columns]).all(axis=1) | editors["editor"].eq("")
-    is_alike &= standings[["scale", "ranked_by"]].eq([home["scale"], home["measure"]]).all(axis=1)
-    found = standings[is_alike & standings["shown"] & standings["delivery"].eq(LOSSLESS)]
-    is_unseen = found["shares_encoder"].eq(False)
-    # A control has no encoder, so it is shown on the other victims that a defence never saw.
-    is_new = found["setting"].isin(found["setting"][is_unseen]) & found["family"].ne(home["family"])
-    unseen = found[found["comparable"] & (is_unseen | (found["is_control"] & is_new))]
-    return unseen.sort_values("strength").drop_duplicates("row")
-
-
-def _test(
-    standings: DataFrame,
-    within: str,
-    strengths: DataFrame,
-    against: str | None,
-    roles: Sequence[str],
-) -> DataFrame:
-    """Test standings, given strongest first, against their references in the same `within`."""
-    families = grouped(standings.itertuples(), lambda standing: getattr(standing, within))
-    listed = [(key, *pair) for key, own in families.items() for pair in _pairs(own, against, roles)]
-    pairs = DataFrame(listed, columns=["family", "standing", "reference", "rival"])
-    distinct = (
-        pairs[pairs["standing"] != pairs["rival"]].drop(columns="reference").drop_duplicates()
-    )
-    index = distinct.set_index(["family", "standing", "rival"]).index
+def _test(standings: DataFrame, strengths: DataFrame, against: str | None) -> DataFrame:
+    """Test standings, given strongest first, against the references in their setting."""
+    settings = grouped(standings.itertuples(), lambda standing: standing.setting)
+    listed = [(key, *pair) for key, own in settings.items() for pair in _pairs(own, against)]
+    pairs = DataFrame(listed, columns=["setting", "standing", "reference", "rival"])
+    distinct = pairs.query("standing != rival").drop(columns="reference").drop_duplicates()
+    index = distinct.set_index(["setting", "standing", "rival"]).index
     ours, theirs = (strengths.loc[distinct[side]].set_axis(index) for side in ("standing", "rival"))
     # Two infinite PSNRs tie, although their difference is undefined.
     gains = (ours - theirs).mask(ours == theirs, 0).dropna(how="all")
-    tested = paired_differences(gains).reset_index().drop(columns="family")
+    tested = paired_differences(gains).reset_index().drop(columns="setting")
     return pairs.merge(tested, on=["standing", "rival"], how="left")
 
 
-def _pairs(own: list[Any], against: str | None, roles: Sequence[str]) -> Iterator[tuple[Any, ...]]:
-    """Pair each standing with those that have one of `roles`, and with the one named `against`.
+def _pairs(own: list[Any], against: str | None) -> Iterator[tuple[Any, ...]]:
+    """Pair each standing with the reference, the noise, the pattern and the one named `against`.
 
     The leading defence is also paired with the runner-up, but with none further down: it leads
     because it scored highest, so it would stand out from those even if all were alike.
     """
+    roles = "reference", "noise", PATTERN
     options = [standing for role in roles for standing in sorted(own) if standing.role == role]
     references = grouped(options, lambda s: PATTERN if s.role == PATTERN else s.protector)
-    if against and (
-        chosen := [s for s in sorted(own) if against in (s.protector, s.label, s.name)]
-    ):
+    if against and (chosen := [s for s in sorted(own) if against in s.aliases]):
         references[against] = chosen
     for surrogate, members in grouped(own, lambda standing: standing.surrogate).items():
         for name, rivals in references.items():
             # Of several with one name, the least altered on the same surrogate is the reference.
-            costs = [
-                (s.surrogate != surrogate, len(s.records[0].protector.overrides)) for s in rivals
-            ]
-            rival = rivals[costs.index(min(costs))]
+            rival = min(rivals, key=lambda s: (s.surrogate != surrogate, s.changes))
             yield from ((standing.Index, name, rival.Index) for standing in members)
     if len(defences := [standing.Index for standing in own if not standing.is_control]) > 1:
         yield defences[0], RUNNER_UP, defences[1]
-
-
-def at_equal_visibility(
-    sweep: DataFrame, by_clip: Series, measure: Measure, visibility: Measure
-) -> tuple[float, DataFrame]:
-    """Interpolate the standings of a sweep over ε to one level of visibility, within each clip.
-
-    Returns:
-        The level, and the scores there by name and clip, strongest first. They lack the weaker
-        patterns, and the protectors whose sweep does not span the level.
-    """
-    both = (
-        by_clip.loc[sweep.index].unstack("measure").reindex(columns=[visibility.name, measure.name])
-    )
-    points = both.set_axis(["seen", "score"], axis=1).replace([np.inf, -np.inf], np.nan).dropna()
-    points = points.join(sweep[["name", "is_control"]], on="standing").sort_values("seen")
-    curves = points.groupby(["name", "clip"])
-    spans = curves.agg(low=("seen", "min"), high=("seen", "max"), is_control=("is_control", "any"))
-    if (moving := spans[spans["low"] < spans["high"]]).empty:
-        return math.nan, DataFrame()
-    # The level is the middle of those that most defences span, and then most controls. It depends
-    # on visibility alone, so it cannot be chosen to favour anyone's score.
-    steps = np.linspace(moving["low"].min(), moving["high"].max(), 200)
-    levels = np.unique([float(f"{step:.3g}") for step in steps])
-    spanned = (spans[["low"]].to_numpy() <= levels) & (levels <= spans[["high"]].to_numpy())
-    coverage = np.where(spans["is_control"], 1, len(spans)) @ spanned
-    best = levels[coverage == coverage.max()]
-    level = float(best[len(best) // 2])
-    scores = Series(
-        {key: np.interp(level, c["seen"], c["score"], np.nan, np.nan) for key, c in curves}
-    ).unstack()
-    patterns = sweep["name"][sweep["role"] == PATTERN]
-
-    def contenders(names: Collection[Any]) -> DataFrame:
-        clips, _ = common_ground({name: set(scores.loc[name].dropna().index) for name in names})
-        found = scores[sorted(clips)].dropna().dropna(how="all")
-        found = found.loc[(-measure.sign * found.mean(axis=1)).sort_values(kind="stable").index]
-        return found.drop(found.index[found.index.isin(patterns)][1:])
-
-    # A weak pattern is never shown, so it must not cost the others the clips that it misses.
-    return level, contenders(contenders(scores.index).index)

@@ -4,15 +4,15 @@ import hashlib
 import random
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Annotated
 
 import pydantic
+from pandas import DataFrame
 
-from uvcg.harness.report.formats import BLANK, Table
-from uvcg.harness.report.frame import name_cell, name_protector, setting_of, trial_of
+from uvcg.harness.report.formats import Table
+from uvcg.harness.report.frame import name_cell, name_protector, setting_of, trial_of, without_twins
 from uvcg.harness.report.page import data_url, render
-from uvcg.harness.store.records import Record
+from uvcg.harness.store.records import Record, Role
 from uvcg.harness.store.results import Results, frame_count, read_model
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.files import write_atomically
@@ -79,23 +79,27 @@ def make_study(results: Results, out: Path, clips: int, seed: int | None = None)
         f"{name_protector(old)} on {name_cell(old)}: a newer record overrides it"
         for old, _ in results.overridden
     ]
-    settings = list(_complete_trials(results, left_out))
-    drawn = [trial for trials in settings for trial in _draw(trials, clips, chance)]
+    drawn = []
+    for trials in _complete_trials(results, left_out):
+        by_clip = list(grouped(trials, lambda trial: trial[0].clip.name).values())
+        drawn += map(chance.choice, chance.sample(by_clip, min(clips, len(by_clip))))
     if not drawn:
         cause = f" ({left_out[-1]})" if left_out else ""
         raise InputError(f"there is nothing to rate{cause}; give a folder from `uvcg run`")
-    shown = [result for trial in drawn for result in _edits(trial, results)]
+    shown: list[tuple[str, Record, Role]] = [(UNPROTECTED, t[0], "clean_edit") for t in drawn]
+    shown += [(name_protector(r), r, "protected_edit") for trial in drawn for r in trial]
     chance.shuffle(shown)
 
     items, cards = {}, []
     strips: list[tuple[str, int]] = []
-    for method, record, edit in shown:
-        name, original = f"{chance.getrandbits(64):016x}", results.previews(record)["original"]
+    for method, record, role in shown:
+        name, files = f"{chance.getrandbits(64):016x}", results.previews(record)
         items[name] = RatedEdit(method=method, condition=_condition(record), cell=name_cell(record))
         panes = [("Video", len(strips)), ("Result", len(strips) + 1)]
         cards.append({"id": name, "prompt": record.prompt and record.prompt.text, "panes": panes})
         # Embedded, because a preview's file name would lead back to its record.
-        strips += [(data_url(f.name, f.read_bytes()), frame_count(f)) for f in (original, edit)]
+        for file in files["original"], files[role]:
+            strips.append((data_url(file.read_bytes(), file.name), frame_count(file)))
     # Two studies made with one seed must not take each other's answers.
     study = hashlib.sha256(repr((cards, strips)).encode()).hexdigest()[:16]
     key = StudyKey(study=study, items=items, left_out=tuple(left_out))
@@ -119,7 +123,7 @@ def _complete_trials(results: Results, left_out: list[str]) -> Iterator[list[lis
         return {"original", "clean_edit", "protected_edit"} <= results.previews(record).keys()
 
     # The clean edit already stands for the unprotected controls.
-    records = [record for record in results.records if record.protector.role != "unprotected"]
+    records = [r for r in without_twins(results.records) if r.protector.role != "unprotected"]
     for condition, table in grouped(sorted(records, key=lambda r: r.id), _condition).items():
         if not (everyone := set(map(name_protector, filter(is_ratable, table)))):
             left_out.append(f"{condition}: no finished cell has previews of its edits")
@@ -135,21 +139,10 @@ def _complete_trials(results: Results, left_out: list[str]) -> Iterator[list[lis
             yield complete
 
 
-def _draw(trials: list[list[Record]], clips: int, chance: random.Random) -> list[list[Record]]:
-    by_clip = list(grouped(trials, lambda trial: trial[0].clip.name).values())
-    return list(map(chance.choice, chance.sample(by_clip, min(clips, len(by_clip)))))
-
-
-def _edits(trial: list[Record], results: Results) -> Iterator[tuple[str, Record, Path]]:
-    yield UNPROTECTED, trial[0], results.previews(trial[0])["clean_edit"]
-    for record in trial:
-        yield name_protector(record), record, results.previews(record)["protected_edit"]
-
-
 def tally_study(key_file: Path, answer_files: Sequence[Path]) -> list[Table]:
     """Make a table for each condition. Of a rater's two files, the fuller or later counts."""
     key = read_model(StudyKey, key_file, "a study's key.json, which goes first")
-    sheets = {file: _read_sheet(file, key) for file in answer_files}
+    sheets = {file: read_model(Sheet, file, "a rater's answers") for file in answer_files}
     files = sorted(sheets, key=lambda file: (len(sheets[file].answers), sheets[file].saved))
     counting = {sheets[file].rater: file for file in files}
     notes = [
@@ -157,44 +150,29 @@ def tally_study(key_file: Path, answer_files: Sequence[Path]) -> list[Table]:
         "protection. Without protection, the success rate is the raters' rate of false alarms."
     ]
     for file, sheet in sheets.items():
+        if sheet.study != key.study or not sheet.answers.keys() <= key.items.keys():
+            raise InputError(f"{file} answers another study; give the key that came with its page")
         if (kept := counting[sheet.rater]) != file:
             notes.append(f"{file.name} is not counted: {kept.name} is from the same rater.")
         elif missing := len(key.items) - len(sheet.answers):
             notes.append(f"{file.name} leaves {counted(missing, 'result')} unrated.")
     notes += [f"Left out of the study: {gap}." for gap in key.left_out]
-    answers: dict[str, dict[str, list[tuple[str, Answer]]]] = {}
-    for name, item in key.items.items():
-        given = answers.setdefault(item.condition, {}).setdefault(item.method, [])
-        for rater, file in counting.items():
-            if answer := sheets[file].answers.get(name):
-                given.append((rater, answer))
-    if not any(sheet.answers for sheet in sheets.values()):
+    answers = DataFrame(
+        {"rater": rater, **dict(key.items[name]), **dict(answer)}
+        for rater, file in counting.items()
+        for name, answer in sheets[file].answers.items()
+    )
+    if answers.empty:
         raise InputError("the files hold no ratings; ask the raters to finish the page")
-    criteria = [f"{criterion.capitalize()} ↓" for criterion in CRITERIA]
-    columns = ["Method", "Video quality ↓", "Success rate ↑", *criteria, "Ratings"]
-    return [
-        Table(
-            f"User study: {condition}",
-            columns,
-            [_row(m, methods[m]) for m in sorted(methods, key=lambda m: (m != UNPROTECTED, m))],
-            notes,
-        )
-        for condition, methods in sorted(answers.items())
-    ]
-
-
-def _read_sheet(file: Path, key: StudyKey) -> Sheet:
-    sheet = read_model(Sheet, file, "a rater's answers")
-    if sheet.study != key.study or not sheet.answers.keys() <= key.items.keys():
-        raise InputError(f"{file} answers another study; give the key that was made with its page")
-    return sheet
-
-
-def _row(method: str, answers: list[tuple[str, Answer]]) -> list[str]:
-    if not answers:
-        return [method, *[BLANK] * (2 + len(CRITERIA)), "0"]
-    ratings = [fmean([getattr(answer, name) for _, answer in answers]) for name in CRITERIA]
-    success = fmean([answer.succeeded for _, answer in answers])
-    raters = counted(len({rater for rater, _ in answers}), "rater")
-    figures = [f"{value:.2f}" for value in (fmean(ratings), success, *ratings)]
-    return [method, *figures, f"{len(answers)} ({raters})"]
+    answers["quality"] = answers[list(CRITERIA)].mean(axis=1)
+    headings = {"quality": "Video quality ↓", "succeeded": "Success rate ↑"}
+    headings |= {criterion: f"{criterion.capitalize()} ↓" for criterion in CRITERIA}
+    tables = []
+    for condition, own in answers.groupby("condition"):
+        methods = own.sort_values("method", key=lambda m: m.replace(UNPROTECTED, ""))
+        rows = methods.groupby("method", sort=False)
+        means = rows[list(headings)].mean().map("{:.2f}".format).rename(columns=headings)
+        counts = rows["rater"].agg(lambda r: f"{len(r)} ({counted(r.nunique(), 'rater')})")
+        columns = {"Method": means.index, **dict(means), "Ratings": counts}
+        tables.append(Table.of(f"User study: {condition}", columns, notes))
+    return tables

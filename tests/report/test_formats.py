@@ -50,7 +50,7 @@ def test_json_is_strict(written):
 
 
 def test_markdown_renders_text_as_itself_in_a_run_that_only_failed(tmp_path):
-    (tmp_path / "plot-time-1.svg").touch()
+    (tmp_path / "plot-time.svg").touch()
     names = [AWKWARD, *MARKDOWN]
     records = [make_record(name, status="failed", reason="no memory") for name in names]
     assert "no memory" in command("report", write_folder(tmp_path, records))
@@ -67,13 +67,25 @@ def test_latex_holds_the_headline_as_inert_text(written):
     assert r"1 & =\$\textbackslash{}x\{\$ \textless{}b\textgreater{}" in source
     assert r"\label{tab:uvcg-headline}" in source
     assert source.isascii()
+    caption = source.split(r"\caption{")[1].split(r"}\label")[0]
+    assert caption.count(". ") == 1
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX with booktabs")
-def test_latex_compiles_and_fits_the_page(written, tmp_path):
+def test_latex_and_a_plot_compile_and_fit_a_paper_of_two_columns(written, tmp_path):
+    records = [
+        make_record(name, str(clip), clip / 10, countermeasure=method("h264", crf=crf), cost=None)
+        for name in ("photoguard-encoder", "uvcg")
+        for clip in range(6)
+        for crf in range(8)
+    ]
+    command("report", write_folder(tmp_path, records))
+    wide = (tmp_path / "leaderboard.tex").read_text("utf-8")
+    assert r"PhotoGuard-Encoder & 0.250 $\pm$ 0.196 & 0.250" in wide
     (tmp_path / "paper.tex").write_text(
-        r"\documentclass{article}\usepackage[margin=0.8in]{geometry}\usepackage{booktabs}"
-        rf"\begin{{document}}{(written / 'leaderboard.tex').read_text('utf-8')}\end{{document}}"
+        r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}"
+        rf"{(written / 'leaderboard.tex').read_text('utf-8')}{wide}\begin{{figure*}}"
+        r"\includegraphics[width=\linewidth]{plot-visibility}\end{figure*}\end{document}"
     )
     words = ["pdflatex", "-draftmode", "-interaction=nonstopmode", "paper.tex"]
     result = subprocess.run(words, cwd=tmp_path, capture_output=True)
@@ -97,17 +109,19 @@ def test_a_report_replaces_another_with_the_same_bytes(written, tmp_path):
     assert (tmp_path / "index.html").read_bytes() == (written / "index.html").read_bytes()
 
 
-def test_plots_keep_names_as_text_and_say_when_a_device_was_shared(written):
-    for kind in "visibility", "time":
-        texts = list(ElementTree.parse(written / f"plot-{kind}-1.svg").getroot().itertext())
-        assert f"{AWKWARD} on sd-vae" in texts
-    assert any("shared device" in text for text in texts)
+def test_plots_have_titles_and_labels_and_keep_names_as_text(written):
+    for kind, label in ("visibility", "Visibility (LPIPS-VGG)"), ("time", "Seconds to protect"):
+        text = "\n".join(ElementTree.parse(written / f"plot-{kind}.svg").getroot().itertext())
+        for part in AWKWARD, label, "LPIPS-VGG: reconstruct on sd-vae", "Lossless":
+            assert part in text
+        assert b"/Type3" not in (written / f"plot-{kind}.pdf").read_bytes()
+    assert "shared device" in " ".join(text.split())
 
 
 def test_a_narrow_terminal_cuts_no_figure_short_and_obeys_no_markup(written):
     text = (written / "printed.txt").read_text("utf-8")
     assert max(map(len, text.splitlines())) <= 60
-    for whole in "photoguard-encoder", "0.333", "28.00", "0.100", "10.0†‡", "3.00‡", "<b>|[/red]&%":
+    for whole in "PhotoGuard-Encoder", "0.333", "0.100", "10.0 s‡", "<b>|[/red]&%":
         assert whole in text
     assert "[bold]two" in text
     assert "\x1b" not in text
@@ -122,8 +136,8 @@ def test_the_frame_grid_shows_each_editors_edits_and_survives_a_damaged_preview(
     command("report", folder)
     with Image.open(folder / "frames.png") as grid:
         colours = {colour for _, colour in grid.convert("RGB").getcolors(10**6)}
-    assert {(0, 50, 0), (70, 50, 0), (70, 70, 0), (70, 20, 0), (70, 0, 0)} <= colours
-    assert (70, 10, 0) not in colours
+    assert {(40, 50, 0), (40, 70, 0), (40, 20, 0), (40, 0, 0)} <= colours
+    assert (40, 10, 0) not in colours
 
 
 def test_report_needs_somewhere_to_write(written, workspace):

@@ -272,3 +272,11 @@ def test_prompted_editors_rank_by_the_drop_over_the_edits_that_worked():
 
 def test_an_editor_whose_edits_never_work_ranks_nothing():
     assert ranks([edit("uvcg", "gold", 0.19, 0.1)]) == [None]
+
+
+def test_a_gain_as_small_as_noise_is_no_working_edit_even_where_seeds_agree():
+    edits = {"faint": (0.203, 0.198), "clear": (0.3, 0.295)}
+    records = [edit("noise", prompt, *scores) for prompt, scores in edits.items()]
+    records += [edit("second-seed", prompt, clean, clean) for prompt, (clean, _) in edits.items()]
+    row = entries(records)["noise"]
+    assert (row["prompt-consistency-clean"], row["prompt-consistency-defeated"]) == (0.3, 0)

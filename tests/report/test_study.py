@@ -101,11 +101,29 @@ def test_raters_rate_reload_download_and_are_tallied(run_with_previews, page, tm
     page.get_by_role("button", name="Correct my answers").click()
     again = download(page, tmp_path / "again.json")
     page.get_by_role("button", name="Start as another rater").click()
+    assert page.locator("#progress").text_content() == "3 of 3 rated."  # Nobody confirmed.
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Start as another rater").click()
     assert page.get_by_role("status").inner_text() == "0 of 3 rated."
     rate(page, forms, {0: 5, 10: 4, 50: 4})
     table = tally(key, [first, again, download(page, tmp_path / "other.json")])
     assert figures(table)["uvcg on sd-vae"] == (2.5, 0.5)
     assert "first.json is not counted: again.json is from the same rater." in table
+
+
+def test_a_download_is_never_empty_and_names_what_it_leaves_out(run_with_previews, page, tmp_path):
+    make(run_with_previews(EFFECTS), tmp_path / "study")
+    page.goto((tmp_path / "study" / PAGE).as_uri())
+    said, forms = [], page.locator("form").all()
+    page.on("dialog", lambda dialog: (said.append(dialog.message), dialog.dismiss()))
+    page.on("download", said.append)
+    forms[1].get_by_label("1 (worst)").first.check()
+    page.get_by_role("button", name="Download answers").click()
+    rate(page, forms[::2], {0: 5, 10: 4, 50: 1})
+    page.get_by_role("button", name="Download answers").click()
+    empty, partial = said
+    assert "nothing to download" in empty
+    assert "left out: 2." in partial
 
 
 def test_raters_are_averaged_and_counted_once(run, tmp_path):
@@ -133,7 +151,7 @@ def test_a_table_pools_only_prompted_editors_that_every_method_met(run_with_prev
     run_with_previews({"uvcg": 0.5, "mine": 0.2}, editor="sdedit", prompt="gold")
     run = run_with_previews({"uvcg": 0.5}, editor="tokenflow", prompt="gold")
     printed = command("study", "make", run, "--out", tmp_path / "study")
-    assert "Left out: 1 of 1 edit in tokenflow" in printed
+    assert "Left out: 1 of 1 edit in TokenFlow" in printed
     items = json.loads((tmp_path / "study" / KEY).read_bytes())["items"].values()
     tables = Counter(item["condition"].split()[0] for item in items)
     assert tables == {"prompted": 3, "reconstruct": 3}

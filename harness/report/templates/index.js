@@ -44,5 +44,7 @@ document.querySelectorAll(".clip").forEach((clip, index) => {
   offer(protector, CHOICES[index].map((choice) => choice.protector));
   offer(setting, CHOICES[index].map((choice) => choice.setting));
   clip.querySelector(".menus").addEventListener("change", update);
+  // After Back, a browser may put the menus as they were, once this script has run.
+  addEventListener("pageshow", () => setTimeout(update));
   update();
 });

@@ -44,6 +44,7 @@ function show(warning = "") {
 }
 
 function startAfresh() {
+  if (!confirm("This erases the answers on this page. Is their file saved, or are they unwanted?")) return;
   byId("resumed").hidden = true;
   update(newSession());
 }
@@ -56,9 +57,15 @@ function answerOf(form) {
 }
 
 function download() {
-  const unfinished = forms.find((form) => !answerOf(form));
-  if (unfinished && !confirm("Some results are not fully rated. Download the rest anyway?")) {
-    unfinished.scrollIntoView();
+  const unfinished = forms.filter((form) => !answerOf(form));
+  const numbers = unfinished.map((form) => forms.indexOf(form) + 1).join(", ");
+  if (unfinished.length === forms.length) {
+    alert("No result is fully rated yet, so there is nothing to download.");
+    unfinished[0].scrollIntoView();
+    return;
+  }
+  if (numbers && !confirm(`Not fully rated, and so left out: ${numbers}. Download the rest anyway?`)) {
+    unfinished[0].scrollIntoView();
     return;
   }
   const rated = forms.filter(answerOf).map((form) => [form.dataset.item, answerOf(form)]);
@@ -80,9 +87,7 @@ for (const form of forms) {
 byId("download").addEventListener("click", download);
 byId("correct").addEventListener("click", () => update({ finished: false }));
 byId("next").addEventListener("click", startAfresh);
-byId("restart").addEventListener("click", () => {
-  if (confirm("Discard the answers on this page?")) startAfresh();
-});
+byId("restart").addEventListener("click", startAfresh);
 // Another tab on the same study follows this one, rather than overwriting it later.
 addEventListener("storage", () => {
   session = storedSession() ?? session;

@@ -271,7 +271,8 @@ class _Export(BaseModel):
 def _refuse_foreign(out: Path, *others: str) -> None:
     """Refuse a folder that already has a file of a report's names, or of these others."""
     tables = [f"leaderboard.{suffix}" for suffix in ("csv", "json", "md", "tex")]
-    for name in "index.html", "frames.png", *tables, *others:
+    plots = [f"plot-{kind}.{form}" for kind in ("visibility", "time") for form in ("svg", "pdf")]
+    for name in "index.html", "frames.png", *tables, *plots, *others:
         if (out / name).exists():
             raise InputError(f"{out} has its own {name}: choose another --out")
 

@@ -93,7 +93,7 @@ def test_latex_and_a_plot_compile_and_fit_a_paper_of_two_columns(written, tmp_pa
     assert b"Overfull" not in result.stdout
 
 
-@pytest.mark.parametrize("name", ["index.html", "leaderboard.tex", "leaderboard.json"])
+@pytest.mark.parametrize("name", ["index.html", "plot-time.pdf", "leaderboard.json"])
 def test_a_report_leaves_a_users_own_file_alone(written, tmp_path, name):
     (tmp_path / "manifest.json").write_text('{"name": "my site"}')
     (tmp_path / name).write_text("mine")

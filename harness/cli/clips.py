@@ -1,38 +1,44 @@
 """`uvcg protect` and `uvcg score`."""
 
+import math
 import sys
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from uvcg.harness.cli import AsJson, Frames, Settings, Size, call_methods, print_json
-from uvcg.harness.protect import DEFAULT_EDIT_SIZE, DEFAULT_PROTECTOR, DEFAULT_SECONDS
+from uvcg.harness.protect import DEFAULT_EDIT_SIZE, DEFAULT_SECONDS
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.wording import counted, plain
 
 if TYPE_CHECKING:
     from uvcg.harness.protect.batch import Delivery
+    from uvcg.harness.protect.measure import Findings
 
-# Below this, an erasure is not called protection, and a lead over a pattern is not called one.
-_NEGLIGIBLE, _NEGLIGIBLE_LEAD = 0.1, 0.02
+# Each phrase holds from its figure upwards.
+_VISIBILITY = {0: "is hard to see", 3: "shows if you look closely", 6: "is easy to see"}
+_LOSS = {-math.inf: "little", 0.2: "some", 0.5: "most"}
 
 
 def protect(
     sources: Annotated[
         list[str],
-        typer.Argument(metavar="INPUT...", help="Videos, photos, or folders of frames or photos."),
+        typer.Argument(metavar="INPUT...", help="Videos, photos, or folders of them."),
     ],
     # Text and not a Path, which would drop the slash that marks a folder.
     output: Annotated[
-        str,
-        typer.Option(
-            "--output",
-            "-o",
-            help="x.mp4 or x.jpg to share, x.mkv or x.png for lossless, or a folder/.",
-        ),
-    ],
+        str | None,
+        typer.Option("--output", "-o", help="x.mp4 or x.jpg; lossless x.mkv or x.png; or folder/."),
+    ] = None,
+    strength: Annotated[
+        str | None, typer.Option(help="low, medium (the default) or high, which shows most.")
+    ] = None,
+    preview: Annotated[
+        bool, typer.Option("--preview", help="Only make a picture of what it would do.")
+    ] = False,
     time: Annotated[
         float, typer.Option(metavar="SECONDS", help="The time that the whole command should take.")
     ] = DEFAULT_SECONDS,
@@ -40,8 +46,7 @@ def protect(
         bool, typer.Option("--dry-run", help="Print the plan and its estimate, and stop.")
     ] = False,
     protector: Annotated[
-        str | None,
-        typer.Option(help=f"Run this one, instead of fitting {DEFAULT_PROTECTOR} to --time."),
+        str | None, typer.Option(help="Run this one, however long it takes.")
     ] = None,
     target: Annotated[
         str | None, typer.Option(help="The target video, if the protector needs one.")
@@ -58,17 +63,19 @@ def protect(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Protect videos or photos, then measure how much protection the files hold."""
-    from uvcg.harness.protect.batch import run_batch
-    from uvcg.harness.protect.inputs import gather_inputs
+    """Protect videos or photos, then show what an editor makes of them."""
+    from uvcg.harness.protect.batch import Mode, run_batch
+    from uvcg.harness.protect.inputs import gather_inputs, many_inputs
     from uvcg.harness.protect.job import Request
     from uvcg.harness.suite.load import parse_settings
-    from uvcg.harness.suite.schema import DEFAULT_EPSILON
 
+    if not (output or preview):
+        raise InputError("no output is named: give -o, such as -o safe.mp4 or -o safe/")
     parameters = parse_settings(settings or ())
     request = Request(
         protector=protector,
-        epsilon=parameters.pop("epsilon", DEFAULT_EPSILON),
+        strength=strength,
+        epsilon=parameters.pop("epsilon", None),
         parameters=parameters,
         time=time,
         target=target,
@@ -76,26 +83,35 @@ def protect(
         size=size,
         seed=seed,
         edit_size=edit_size,
+        with_patterns=as_json,
         overwrite=overwrite,
     )
-    inputs, report = gather_inputs(sources, output), sys.stderr if as_json else sys.stdout
+    inputs = gather_inputs(sources, output) if output else many_inputs(sources, "unwritten/")
+    report = sys.stderr if as_json else sys.stdout
     with redirect_stdout(sys.stderr):  # With isolation off, a method prints from this process.
-        result = run_batch(inputs, request, dry_run, report if dry_run else None)
-    for delivery in result.deliveries:
-        print(*map(plain, _describe(delivery)), sep="\n", file=report)
-    if models := [delivery.model for delivery in result.deliveries if delivery.remaining]:
-        print(
-            f"Measured on one whole frame through the encoder of {models[0]}, where 0 means that "
-            "an editor still gets all of the picture, and 1 none of it. Not tested: real edits, "
-            "editors on other encoders, cropping, and deliberate removal of the perturbation.",
-            file=report,
-        )
+        mode: Mode = "preview" if preview else "dry-run" if dry_run else "write"
+        result = run_batch(inputs, request, mode, report if dry_run else None)
+
+    # The files that were measured come last, where they are seen.
+    deliveries = sorted(result.deliveries, key=lambda delivery: delivery.visibility is not None)
+    lines = [line for delivery in deliveries for line in _describe(delivery)]
+    lines += _findings(result.previewed) if result.previewed else []
+    if result.previewed or any(delivery.model for delivery in deliveries):
+        can_rise = strength != "high" and not protector
+        advice = "--strength high, which shows more, or " if can_rise else ""
+        lines += [] if protector else [f"For more protection, try {advice}a longer --time."]
+        lines += ["The protection can be removed on purpose, and other editors may lose less."]
+    for line in lines:
+        print(plain(line), file=report)
+    for reason in result.failed.values():
+        print(plain(f"Not protected: {reason}"), file=sys.stderr)
     if as_json:
-        outputs = result.planned if dry_run else [_facts(each) for each in result.deliveries]
-        print_json(
-            ({"outputs": outputs} if inputs.is_batch or not outputs else outputs[0])
-            | {"estimated_seconds": result.estimated_seconds, "passed_over": inputs.passed_over}
-        )
+        outputs = [*map(_facts, result.deliveries), *result.planned]
+        facts = {"outputs": outputs} if inputs.is_batch or not outputs else outputs[0]
+        common = {"passed_over": inputs.passed_over, "failed": list(result.failed)}
+        print_json(facts | common | {"estimated_seconds": result.estimated_seconds})
+    if result.failed:
+        raise typer.Exit(1)
 
 
 def _facts(delivery: "Delivery") -> dict[str, object]:
@@ -104,30 +120,30 @@ def _facts(delivery: "Delivery") -> dict[str, object]:
     return own | delivery.cost.model_dump()
 
 
-def _describe(delivery: "Delivery") -> list[str]:
-    """Say what was written, and how strong it is."""
-    output, protector, left = delivery.output, delivery.protector, delivery.remaining
-    done = f"Wrote {output}: {counted(delivery.frames, 'frame')} with {protector}."
+def _describe(delivery: "Delivery") -> Iterator[str]:
+    frames, growth = counted(delivery.frames, "frame"), delivery.growth
+    yield f"Wrote {delivery.output}: {frames}, in {growth:.1f} times the space of the original."
     if delivery.model is None:
-        return [done, f"{protector} is a control, not a defence. Nothing was measured."]
-    if left is None:
-        return [f"{done} It was not measured."]
-    in_file = _verdict(left.in_file, left.pattern_in_file)
-    uploaded = _verdict(left.after_upload, left.pattern_after_upload)
-    return [
-        done,
-        f"In {output.name}, {left.metric} is {in_file}",
-        f"After a simulated upload ({left.upload}), it is {uploaded}",
-    ]
+        yield f"  {delivery.protector} is a control, not a defence. Nothing was measured."
+    elif left := delivery.remaining:
+        yield (
+            f"  A small editor loses {_phrase(_LOSS, left.in_file)} of the scene from this file, "
+            f"and {_phrase(_LOSS, left.after_upload)} of it after an upload."
+        )
+    elif delivery.visibility is not None:
+        yield "  The picture is too plain or too small to tell what an editor loses."
+    yield from _findings(delivery)
 
 
-def _verdict(erased: float, pattern: float) -> str:
-    figures = f"{erased:.2f}, where a plain pattern gives {pattern:.2f}"
-    if erased < _NEGLIGIBLE:
-        return f"{figures}: little or no protection is left."
-    if erased < pattern + _NEGLIGIBLE_LEAD:
-        return f"{figures}: this protection is weak, and no better than a pattern."
-    return f"{figures}."
+def _findings(findings: "Findings") -> Iterator[str]:
+    if findings.visibility is not None:
+        yield f"  The protection {_phrase(_VISIBILITY, findings.visibility)}."
+    if findings.preview:
+        yield f"  See for yourself (it shows the original, so do not post it): {findings.preview}"
+
+
+def _phrase(phrases: dict[Any, str], figure: float) -> str:
+    return phrases[max(least for least in phrases if least <= figure)]
 
 
 def score(
@@ -147,10 +163,10 @@ def score(
     """Score one clip against another, frame by frame."""
     if not metric:
         raise InputError("no metric is named: give --metric, such as --metric psnr ssim")
-    from uvcg.harness.protect import measure
+    from uvcg.harness.protect.scores import score as score_clips
 
     metrics = [*metric, *(more_metrics or ())]
-    scoring = partial(measure.score, target=target, prompt=prompt, frames=frames, size=size)
+    scoring = partial(score_clips, target=target, prompt=prompt, frames=frames, size=size)
     scores = call_methods(partial(scoring, reference, other, metrics, model=model))
     if as_json:
         print_json(scores)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from uvcg.harness.cli import Against, AsJson, Settings, call_methods, print_json
-from uvcg.harness.protect import unfinished_folder
+from uvcg.harness.protect import remove_private_frames
 from uvcg.harness.run.slurm import Slurm
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.wording import GIGABYTE, counted, describe_bytes
@@ -205,13 +205,8 @@ def cache(
     from uvcg.harness.store import cache as stages
 
     if prune is not None:
-        print(f"Removed {stages.prune(int(prune * GIGABYTE))} items.")
+        remove_private_frames()
+        count = stages.prune(int(prune * GIGABYTE))
+        print(f"Removed {count} items, and the previews and unfinished work of `uvcg protect`.")
     sizes = [status.st_size for status in stages.files().values()]
     print(f"{stages.stages_folder()}: {len(sizes)} items, {sum(sizes) / GIGABYTE:.3f} GB")
-    if kept := sum(
-        path.stat().st_size for path in unfinished_folder().rglob("*") if path.is_file()
-    ):
-        print(
-            f"{unfinished_folder()}: {kept / GIGABYTE:.3f} GB of unfinished `uvcg protect` runs, "
-            "which pruning leaves. Delete the folder to abandon them."
-        )

@@ -61,8 +61,8 @@ def transcode_frames(
             yield from_codec.to_rgb(frame)[:height, :width]
 
 
-def recompress_jpeg(frame: Pixels, quality: int, subsampling: str = "4:2:0") -> Pixels:
+def recompress_jpeg(frame: Pixels, quality: int) -> Pixels:
     """An (H, W, 3) frame after saving it as a JPEG, and decoding it."""
     file = BytesIO()
-    Image.fromarray(frame).save(file, "JPEG", quality=quality, subsampling=subsampling)
+    Image.fromarray(frame).save(file, "JPEG", quality=quality, subsampling="4:2:0")
     return np.asarray(Image.open(file))

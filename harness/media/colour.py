@@ -1,6 +1,6 @@
 """Converting between FFmpeg's frames and 8-bit BT.709 RGB, which all the rest of uvcg uses."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,9 @@ _ACCURATE = (
     | Interpolation.FULL_CHR_H_INP
 )
 BT709_MATRIX, _NO_MATRIX, _BT601_MATRIX = 1, 2, 5
+
+HDR_TRANSFERS = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
+"""PQ and HLG."""
 
 _DISPLAY_GAMMA = 2.4  # BT.1886
 _WHITE_NITS = 203  # BT.2408's reference white
@@ -59,16 +62,13 @@ def assumed_matrix(width: int, height: int) -> int:
 def is_untagged(frame: VideoFrame) -> bool:
     """Whether the frame is ordinary YUV that leaves its matrix to the player's guess."""
     is_yuv = frame.format.name.startswith(("yu", "uy", "nv"))
-    return is_yuv and frame.colorspace == _NO_MATRIX and not _is_wide(frame)
+    is_plain = not is_wide(frame.color_primaries, frame.color_trc)
+    return is_yuv and is_plain and frame.colorspace == _NO_MATRIX
 
 
-def _is_wide(frame: VideoFrame) -> bool:
-    return is_hdr(frame) or frame.color_primaries in _TO_BT709
-
-
-def is_hdr(frame: VideoFrame) -> bool:
-    """Whether the frame is PQ or HLG."""
-    return frame.color_trc in (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
+def is_wide(primaries: int, transfer: int) -> bool:
+    """Whether colours with these codes of H.273 need `to_bt709`."""
+    return transfer in HDR_TRANSFERS or primaries in _TO_BT709
 
 
 def declare_yuv(encoder: VideoCodecContext, tagged: bool = True) -> None:
@@ -107,36 +107,39 @@ class Converter:
         """Convert a frame to RGB (H, W, 3), by its matrix, range, transfer curve and primaries."""
         if is_untagged(frame):
             frame.colorspace = assumed_matrix(frame.width, frame.height)
-        layout = "rgb48le" if _is_wide(frame) else "rgb24"
-        rgb = self._scaler.reformat(frame, format=layout, interpolation=_ACCURATE, threads=1)
-        if not _is_wide(frame):
-            return np.asarray(rgb.to_ndarray(), np.uint8)
-        # Strips that stay in the processor's cache are several times faster than a whole frame.
-        strips = np.array_split(rgb.to_ndarray(), 1 + frame.width * frame.height // _STRIP_PIXELS)
-        return np.concatenate([_tone_map(strip, frame) for strip in strips])
+        convert = partial(self._scaler.reformat, frame, interpolation=_ACCURATE, threads=1)
+        if is_wide(*(codes := (frame.color_primaries, frame.color_trc))):
+            return to_bt709(convert(format="rgb48le").to_ndarray(), *codes)
+        return np.asarray(convert(format="rgb24").to_ndarray(), np.uint8)
 
 
-def _tone_map(codes: NDArray[Any], frame: VideoFrame) -> Pixels:
-    """16-bit RGB in the frame's transfer curve and primaries, as 8-bit BT.709.
+def to_bt709(codes: NDArray[Any], primaries: int, transfer: int) -> Pixels:
+    """Convert RGB (H, W, 3) of 8 or 16 bits, and tone-map it if it is HDR.
 
     swscale's own mapping either clips all that is brighter than white, or shows white as grey.
     """
-    light = _linear_light(frame.color_trc).take(codes.reshape(-1, 3).T)
-    if frame.color_trc == ColorTrc.ARIB_STD_B67:
+    # Strips that stay in the processor's cache are several times faster than a whole frame.
+    strips = np.array_split(codes, 1 + codes[..., 0].size // _STRIP_PIXELS)
+    return np.concatenate([_tone_map(strip, primaries, transfer) for strip in strips])
+
+
+def _tone_map(codes: NDArray[Any], primaries: int, transfer: int) -> Pixels:
+    light = _linear_light(transfer, 8 * codes.itemsize).take(codes.reshape(-1, 3).T)
+    if transfer == ColorTrc.ARIB_STD_B67:
         light *= _PEAK * (_BT2020_LUMINANCE @ light) ** (_HLG_SYSTEM_GAMMA - 1)
-    untagged = frame.color_primaries == ColorPrimaries.UNSPECIFIED
-    if matrix := _TO_BT709.get(ColorPrimaries.BT2020 if untagged else frame.color_primaries):
+    untagged = primaries == ColorPrimaries.UNSPECIFIED
+    if matrix := _TO_BT709.get(ColorPrimaries.BT2020 if untagged else primaries):
         light = np.array(matrix, np.float32) @ light
-    if is_hdr(frame):
+    if transfer in HDR_TRANSFERS:
         light *= _highlight_gain(light.max(0))
     levels = (255 * light.clip(0, 1) ** (1 / _DISPLAY_GAMMA)).round().astype(np.uint8)
     return np.stack(list(levels), -1).reshape(codes.shape)
 
 
 @cache
-def _linear_light(transfer: int) -> Light:
-    """The linear light of each 16-bit code, by BT.2100. 1 is white, or in HLG the peak."""
-    signal = np.linspace(0, 1, 2**16)
+def _linear_light(transfer: int, bits: int) -> Light:
+    """The linear light of each code, by BT.2100. 1 is white, or in HLG the peak."""
+    signal = np.linspace(0, 1, 2**bits)
     if transfer == ColorTrc.SMPTE2084:
         root = signal ** (1 / 78.84375)
         ratio = (root - 0.8359375).clip(0) / (18.8515625 - 18.6875 * root)

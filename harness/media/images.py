@@ -1,37 +1,42 @@
 """Clips made of image files."""
 
+import html
 import re
 import warnings
-from collections.abc import Container, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
 
 import numpy as np
-from av import VideoFrame
-from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence
+from PIL import ExifTags, Image, ImageCms, ImageOps
 from pillow_heif import register_heif_opener
 
-from uvcg.harness.media.colour import Converter
+from uvcg.harness.media.colour import HDR_TRANSFERS, is_wide, to_bt709
 from uvcg.harness.media.source import MAX_PIXELS, Clip, check_count, check_size
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import Pixels
 
-JPEG_SUFFIXES = {".jfif", ".jpe", ".jpeg", ".jpg"}
-HEIF_SUFFIXES = {".avif", ".heic", ".heif", ".hif"}
-_SUFFIXES = (
-    JPEG_SUFFIXES | HEIF_SUFFIXES | {".bmp", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-)
+PHOTO_SUFFIXES = {".avif", ".heic", ".heif", ".hif", ".jfif", ".jpe", ".jpeg", ".jpg", ".webp"}
+_SUFFIXES = PHOTO_SUFFIXES | {".bmp", ".pgm", ".png", ".ppm", ".tif", ".tiff"}
 # Pillow goes by content, and would otherwise hand a PostScript file to Ghostscript.
 _FORMATS = ("AVIF", "BMP", "HEIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 # Not TIFF, which is also the wrapper of raw photos: Pillow would read only their thumbnails.
 _UNMISTAKABLE_FORMATS = ("AVIF", "HEIF", "JPEG", "PNG", "WEBP")
-_MOTION_JPEG_SUFFIXES = {".mjpeg", ".mjpg"}
 _SIDEWAYS = (5, 6, 7, 8)
 _PROFILE_MODES = {"RGB": "RGB", "GRAY": "L", "CMYK": "CMYK"}
+# Pillow passes over PNG's and AVIF's codes for the primaries and the transfer curve.
+_COLOUR_CODES = {"PNG": rb"\0\0\0\x04cICP(.)(.)", "AVIF": rb"colrnclx\0(.)\0(.)"}
+_HEADER_BYTES = 2**20
+CREDIT_TAGS = {
+    "artist": (ExifTags.Base.Artist, "Author", "creator"),
+    "copyright": (ExifTags.Base.Copyright, "Copyright", "rights"),
+}
+"""Each credit's name in EXIF, in PNG's text and in XMP."""
 
 register_heif_opener()
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow refuses at twice this.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,12 +45,11 @@ class ImageClip(Clip):
 
     files: tuple[Path, ...] = field(repr=False)
 
-    def _decode(self, wanted: Container[int]) -> Generator[Pixels, None, None]:
-        for file in (file for index, file in enumerate(self.files) if index in wanted):
-            with _opened(file) as image:
-                pixels = _to_srgb(ImageOps.exif_transpose(image))
-            if pixels.shape != (self.height, self.width, 3):
-                raise InputError(f"{file} changed size while it was being read: try again")
+    def _decode(self, start: int) -> Generator[Pixels, None, None]:
+        for file in self.files[start:]:
+            pixels = _read_image(file)
+            if pixels.shape[:2] != (self.height, self.width):
+                raise InputError(f"{file} is turned or resized: give every frame the same size")
             yield pixels
 
 
@@ -53,16 +57,10 @@ def is_still(path: Path) -> bool:
     """Whether a file is an image, by its extension or else by its content."""
     if (suffix := path.suffix.lower()) in _SUFFIXES:
         return not path.is_dir()
-    if path.is_file() and suffix not in _MOTION_JPEG_SUFFIXES:
+    if path.is_file() and suffix not in (".mjpeg", ".mjpg"):
         with suppress(InputError), _opened(path, _UNMISTAKABLE_FORMATS):
             return True
     return False
-
-
-def is_from_camera(file: Path) -> bool:
-    """Whether an image says what camera took it, as a photo does and a video's frame does not."""
-    with _opened(file) as image:
-        return ExifTags.Base.Make in image.getexif()
 
 
 def numbered_images(folder: Path) -> list[Path]:
@@ -89,14 +87,33 @@ def numbered_images(folder: Path) -> list[Path]:
 def open_images(path: Path, files: list[Path]) -> ImageClip:
     """Check the headers of `files`, which are the frames of the clip at `path`."""
     check_count(path, len(files))
-    width, height = _displayed_size(files[0])
-    for file in files[1:]:
-        if (size := _displayed_size(file)) != (width, height):
-            raise InputError(
-                f"{file} is {size[0]}×{size[1]} but {files[0].name} is {width}×{height}: "
-                f"give every frame the same size"
-            )
-    return ImageClip(path=path, width=width, height=height, count=len(files), files=tuple(files))
+    with _opened(files[0]) as first:
+        for file in files[1:]:
+            with _opened(file) as image:
+                if sorted(image.size) != sorted(first.size):
+                    raise InputError(
+                        f"{file} is {image.width}×{image.height} but {files[0].name} is "
+                        f"{first.width}×{first.height}: give every frame the same size"
+                    )
+                image.verify()
+        # A JPEG's further pictures are previews, depth and gain maps, which viewers do not show.
+        if first.format != "MPO" and getattr(first, "is_animated", False):
+            raise InputError(f"{files[0]} holds several pictures: save them as a video or a folder")
+        # Pillow has already turned a TIFF's size.
+        turn = first.format != "TIFF" and first.getexif().get(ExifTags.Base.Orientation)
+        width, height = first.size[::-1] if turn in _SIDEWAYS else first.size
+        return ImageClip(
+            path=path,
+            width=width,
+            height=height,
+            count=len(files),
+            is_hdr=_colour_codes(files[0], first)[1] in HDR_TRANSFERS,
+            has_alpha=first.has_transparency_data,
+            left_out=("its further pictures, such as a gain map",) * (first.format == "MPO"),
+            credits=_credits(first),
+            dpi=first.info.get("dpi"),
+            files=tuple(files),
+        )
 
 
 @contextmanager
@@ -118,73 +135,58 @@ def _opened(file: Path, formats: tuple[str, ...] = _FORMATS) -> Iterator[Image.I
         raise InputError(f"{file} is not a readable image ({cause}): export it again") from error
 
 
-def _displayed_size(file: Path) -> tuple[int, int]:
+def _credits(image: Image.Image) -> dict[str, str]:
+    found, xmp = {}, image.info.get("xmp", b"").decode(errors="replace")
+    for name, (tag, keyword, element) in CREDIT_TAGS.items():
+        text = str(image.getexif().get(tag, "")).strip("\0 ")
+        with suppress(UnicodeError):  # Pillow reads as Latin-1 what most programs write as UTF-8.
+            text = text.encode("latin-1").decode()
+        listed = re.search(rf"<dc:{element}\b[^>]*>\s*<rdf:\w+>\s*<rdf:li[^>]*>([^<]+)", xmp)
+        found[name] = text or image.info.get(keyword) or (listed and html.unescape(listed[1]))
+    return {name: str(text) for name, text in found.items() if text}
+
+
+def _colour_codes(file: Path, image: Image.Image) -> tuple[int, int]:
+    """The primaries and the transfer curve, where an image names them as a video does."""
+    if codes := image.info.get("nclx_profile"):
+        return codes["color_primaries"], codes["transfer_characteristics"]
+    if pattern := _COLOUR_CODES.get(str(image.format)):
+        with file.open("rb") as stream:
+            if found := re.search(pattern, stream.read(_HEADER_BYTES), re.DOTALL):
+                return ord(found[1]), ord(found[2])
+    return 0, 0
+
+
+def _read_image(file: Path) -> Pixels:
+    """The picture upright and in sRGB, with its alpha. A large one leaves no room for copies."""
     with _opened(file) as image:
-        if _holds_several(image):
-            raise InputError(f"{file} holds several pictures: save them as a video or a folder")
-        width, height = image.size
-        # PNG's own getexif decodes the picture. Pillow has already turned a TIFF's size.
-        may_turn = image.format != "TIFF" and (image.format != "PNG" or _png_has_exif(file))
-        if may_turn and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS:
-            return height, width
-        return width, height
-
-
-def _holds_several(image: Image.Image) -> bool:
-    if image.format != "MPO":
-        return bool(getattr(image, "is_animated", False))
-    # The smaller pictures in a camera's JPEG are its previews, and the grey ones are depth maps.
-    pictures = []
-    with suppress(SyntaxError, ValueError):  # Editors drop them, and leave their index behind.
-        for picture in ImageSequence.Iterator(image):
-            pictures.append((picture.size, picture.mode))
-    image.seek(0)
-    return pictures.count((image.size, image.mode)) > 1
-
-
-def _png_has_exif(file: Path) -> bool:
-    """Whether any chunk could hold an orientation. They may follow the pixels."""
-    with file.open("rb") as stream:
-        stream.seek(8)
-        while len(header := stream.read(8)) == 8:
-            if header[4:] in (b"eXIf", b"iTXt", b"tEXt", b"zTXt"):
-                return True
-            if header[4:] == b"IEND":
-                return False
-            stream.seek(int.from_bytes(header[:4]) + 4, 1)
-    raise OSError("it is cut short")
-
-
-def _to_srgb(image: Image.Image) -> Pixels:
-    """The picture as a viewer shows it: colour-managed, and over white where it is transparent."""
-    embedded, coded = image.info.get("icc_profile"), image.info.get("nclx_profile")
-    if image.mode.startswith("I") or image.mode == "F":
-        # Pillow's own conversion clips these at 255 instead of scaling them.
-        levels = np.asarray(image) * (255 if image.mode == "F" else 255 / 65535)
-        image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
-    alpha = None
-    if image.has_transparency_data:
-        image = image.convert("RGBA")
-        alpha = image.getchannel("A")
-    if embedded:
-        image = _apply_profile(image, ImageCms.ImageCmsProfile(BytesIO(embedded)))
-    image = image.convert("RGB")
-    if coded and not embedded:  # HEIF may name its colours as a video does.
-        frame = VideoFrame.from_ndarray(np.asarray(image), "rgb24")
-        frame.color_primaries = coded["color_primaries"]
-        frame.color_trc = coded["transfer_characteristics"]
-        image = Image.fromarray(Converter().to_rgb(frame))
-    if alpha:
-        image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
-    return np.array(image)
+        ImageOps.exif_transpose(image, in_place=True)
+        profile, (primaries, transfer) = image.info.get("icc_profile"), _colour_codes(file, image)
+        if image.mode.startswith("I") or image.mode == "F":
+            # Pillow's own conversion clips these at 255 instead of scaling them.
+            levels = np.asarray(image) * (255 if image.mode == "F" else 255 / 65535)
+            image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+        alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+        # A profile cannot describe HDR, and is then there only for older programs.
+        if has_profile := profile and transfer not in HDR_TRANSFERS:
+            image = _apply_profile(image, ImageCms.ImageCmsProfile(BytesIO(profile)))
+        pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    if is_wide(primaries, transfer) and not has_profile:
+        pixels = to_bt709(pixels, primaries, transfer)
+    return np.dstack([pixels, alpha]) if alpha else pixels
 
 
 def _apply_profile(image: Image.Image, profile: ImageCms.ImageCmsProfile) -> Image.Image:
     mode = _PROFILE_MODES.get(profile.profile.xcolor_space.strip())
     # Editors often leave a profile on a picture that they have converted to another mode.
-    fits = (mode == "CMYK") == (image.mode == "CMYK") and (mode != "L" or image.mode == "L")
-    # The many sRGB profiles differ by rounding, which must not touch a lossless frame.
-    if not mode or not fits or "srgb" in (profile.profile.profile_description or "").lower():
+    fits = (mode == "CMYK") == (image.mode == "CMYK") and (mode != "L" or image.mode[0] == "L")
+    if not mode or not fits:
         return image
     transform = ImageCms.buildTransform(profile, ImageCms.createProfile("sRGB"), mode, "RGB")
+    # The many sRGB profiles differ by rounding, which must not touch a lossless frame.
+    probe = Image.frombytes(mode, (1024, 1), np.random.default_rng(0).bytes(4096))
+    if np.abs(np.asarray(transform.apply(probe), int) - probe.convert("RGB")).max() <= 1:
+        return image
+    if image.mode == mode == "RGB":
+        return transform.apply_in_place(image)
     return transform.apply(image.convert(mode))

@@ -1,36 +1,37 @@
 """Encoding frames into a video file, with the timing and sound of the source."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from fractions import Fraction
 from io import BytesIO
 from pathlib import Path
 
 import av
-from av import AudioFrame, AudioStream, Packet, VideoFrame
-from av.container import InputContainer, OutputContainer
-from av.filter import Graph
+from av import AudioFrame, AudioResampler, AudioStream, Packet, VideoFrame
+from av.container import OutputContainer
 
 from uvcg.harness.media.colour import BT709_MATRIX, Converter, assumed_matrix, declare_yuv
 from uvcg.harness.media.source import Clip, SoundClock, Timing
 from uvcg.harness.media.video import open_container
 from uvcg.harness.util.frames import Pixels
 
-H264_CRF = 18
+_H264_CRF = 18
+_BUFFER_SHARE, _MOST_BUFFER_BITS = 0.15, 25_000_000
+"""The part of a size limit that a busy scene may borrow, up to what H.264's level 4 allows."""
 
 
 class Movie:
-    """A video file being written: FFV1 in Matroska, or H.264 in MP4 or MOV. `files` closes it."""
+    """A video file being written: FFV1 in Matroska, or H.264 in MP4 or MOV."""
 
     def __init__(
-        self, path: Path, kind: str, first: Pixels, like: Clip | None, files: ExitStack
+        self, path: Path, kind: str, first: Pixels, like: Clip | None, most_bytes: int | None
     ) -> None:
         self._like, self._lossless = like, kind == "mkv"
-        self._height, self._width = first.shape[:2]
+        height, width, channels = first.shape
         # Players differ over untagged video, so only an untagged copy looks the same in them all.
-        guess = assumed_matrix(self._width, self._height)
+        guess = assumed_matrix(width, height)
         self._untagged_matrix = guess if like and like.assumed_matrix == guess else None
-        self._timing = like.timing if like else Timing()
+        self._timing = timing = like.timing if like else Timing()
         self._converter, self._count = Converter(), 0
         self._durations: dict[int | None, int] = {}
 
@@ -41,22 +42,26 @@ class Movie:
             options |= {"movflags": "+faststart", "movie_timescale": "90000"}
         muxer = "matroska" if self._lossless else kind
         self._file = av.open(str(path), "w", muxer, container_options=options)
-        files.callback(self._abandon)
-        self._track = self._add_ffv1() if self._lossless else self._add_h264()
-        self._sound, self._delay = None, Fraction(0)
-        if like and like.has_sound:
-            source = files.enter_context(open_container(like.path))
-            self._sound = Sound(source, self._file, self._timing)
-            self._delay = self._timing.start - self._sound.origin
+        self._file.metadata.update(like.credits if like else {})
+        if self._lossless:
+            # The default level cuts a frame into slices, and finds no way to cut a single column.
+            track = self._file.add_stream("ffv1", timing.rate, {"level": "1"} if width == 1 else {})
+            track.pix_fmt = "bgra" if channels == 4 else "bgr0"
+        else:
+            track = self._add_h264(most_bytes)
+            width, height = width + width % 2, height + height % 2
+        self._track, track.width, track.height = track, width, height
+        self._sound = Sound(like, self._file) if like and like.has_sound else None
+        self._delay = timing.start - self._sound.origin if self._sound else 0
         # A fine clock, since the sound may lead by part of a frame.
-        tick = self._timing.tick
-        self._tick = Fraction(1, tick.denominator * max(1, 10_000 // tick.denominator))
-        self._track.time_base = self._track.codec_context.time_base = self._tick
+        ticks = timing.tick.denominator
+        self._tick = Fraction(1, ticks * max(1, 10_000 // ticks))
+        track.time_base = track.codec_context.time_base = self._tick
 
     def write(self, pixels: Pixels) -> None:
         """Add a frame, and the sound that goes with it."""
         if self._lossless:
-            frame = VideoFrame.from_ndarray(pixels, "rgb24")
+            frame = VideoFrame.from_ndarray(pixels, "rgba" if pixels.shape[2] == 4 else "rgb24")
         else:
             frame = self._converter.to_yuv(pixels, matrix=self._untagged_matrix or BT709_MATRIX)
         start, end = (self._delay + self._timing.seconds(self._count + step) for step in (0, 1))
@@ -76,21 +81,23 @@ class Movie:
             self._sound.flush()
         self._file.close()
 
-    def _abandon(self) -> None:
+    def close(self) -> None:
+        """Let go of the files, finished or not."""
+        if self._sound:
+            self._sound.source.close()
         # Closing after a failure, such as a full disk, fails again and would hide the cause.
         with suppress(av.FFmpegError):
             self._file.close()
 
-    def _add_ffv1(self) -> av.VideoStream:
-        # The default level cuts a frame into slices, and finds no way to cut a single column.
-        options = {"level": "1"} if self._width == 1 else {}
-        track = self._file.add_stream("ffv1", self._timing.rate, options)
-        track.width, track.height, track.pix_fmt = self._width, self._height, "bgr0"
-        return track
-
-    def _add_h264(self) -> av.VideoStream:
-        track = self._file.add_stream("libx264", self._timing.rate, {"crf": str(H264_CRF)})
-        track.width, track.height = self._width + self._width % 2, self._height + self._height % 2
+    def _add_h264(self, most_bytes: int | None) -> av.VideoStream:
+        options = {"crf": _H264_CRF}
+        if most_bytes and self._like:
+            buffer = _BUFFER_SHARE * 8 * most_bytes
+            rate = (8 * most_bytes - buffer) / self._timing.seconds(self._like.count)
+            limits = {"maxrate": rate, "bufsize": min(buffer, max(rate, _MOST_BUFFER_BITS))}
+            options |= {name: min(round(bits), 2**31 - 1) for name, bits in limits.items()}
+        settings = {name: str(value) for name, value in options.items()}
+        track = self._file.add_stream("libx264", self._timing.rate, settings)
         track.codec_context.sample_aspect_ratio = Fraction(1)
         track.codec_context.thread_type = "FRAME"
         declare_yuv(track.codec_context, tagged=not self._untagged_matrix)
@@ -124,16 +131,17 @@ _QUICKTIME_LANGUAGES = {
     "zho": "chi",
 }
 _AAC_LAYOUTS = {1: "mono", 6: "5.1", 8: "7.1"}
-_AAC_BITS_A_CHANNEL = 96_000
+_AAC_BITS_A_CHANNEL, _AAC_FRAME_SAMPLES = 96_000, 1024
 _WARM_UP = Fraction(1, 10)
 """Seconds kept from before the start, since a decoder needs the packets that lead up to it."""
 
 
 class Sound:
-    """Carries each decodable sound track of `source` into `output`, in step with the frames."""
+    """Carries each decodable sound track of `clip` into `output`, in step with the frames."""
 
-    def __init__(self, source: InputContainer, output: OutputContainer, timing: Timing) -> None:
-        tracks = [track for track in source.streams.audio if track.codec_context]
+    def __init__(self, clip: Clip, output: OutputContainer) -> None:
+        self.source, timing = open_container(clip.path), clip.timing
+        tracks = [track for track in self.source.streams.audio if track.codec_context]
         starts = [
             t.start_time * t.time_base for t in tracks if t.start_time is not None and t.time_base
         ]
@@ -149,7 +157,7 @@ class Sound:
             if language := track.language:
                 renamed = _QUICKTIME_LANGUAGES if output.format.name == "mov" else {}
                 carrier.track.metadata["language"] = renamed.get(language, language)
-        self._packets = self._shifted(source, tracks, timing) if tracks else iter(())
+        self._packets = self._shifted(tracks, timing) if tracks else iter(())
         self._next = next(self._packets, None)
 
     def carry(self, until: Fraction | None) -> None:
@@ -166,11 +174,11 @@ class Sound:
                 carrier.flush()
 
     def _shifted(
-        self, source: InputContainer, tracks: list[AudioStream], timing: Timing
+        self, tracks: list[AudioStream], timing: Timing
     ) -> Iterator[tuple[Fraction, "Packet[AudioStream]"]]:
         """Packets on the new clock, each with its time in seconds."""
         clocks = {track.index: SoundClock(timing.shifts) for track in tracks}
-        for packet in source.demux(tuple(tracks)):
+        for packet in self.source.demux(tuple(tracks)):
             if not packet.size or packet.pts is None:
                 continue
             tick, duration = packet.time_base, (packet.duration or 0) * packet.time_base
@@ -214,8 +222,7 @@ class _AacConverter:
         self.track = output.add_stream("aac", rate, layout=layout)
         self.track.bit_rate = _AAC_BITS_A_CHANNEL * self.track.layout.nb_channels
         self._source, self._output = source, output
-        self._graph: Graph | None = None
-        self._format: tuple[str, str, int] | None = None
+        self._resampler, self._format = AudioResampler(), ("", "", 0)
         self._end: Fraction | None = None
 
     def write(self, packet: "Packet[AudioStream] | None") -> None:
@@ -224,7 +231,12 @@ class _AacConverter:
             for frame in self._source.decode(packet):
                 if self._format != (found := (frame.format.name, frame.layout.name, frame.rate)):
                     self._convert(None)
-                    self._format, self._graph = found, self._resampler(frame)
+                    options = {"async": "1", "min_hard_comp": "0.01"}
+                    if self._end is not None:
+                        options["first_pts"] = str(round(self._end * frame.rate))
+                    # Without a frame size, PyAV would pass sound of the right format by.
+                    wanted = "fltp", self.track.layout, self.track.rate, _AAC_FRAME_SAMPLES
+                    self._resampler, self._format = AudioResampler(*wanted, options), found
                 self._convert(frame)
 
     def flush(self) -> None:
@@ -232,24 +244,7 @@ class _AacConverter:
         self._convert(None)
         self._output.mux(self.track.encode(None))
 
-    def _resampler(self, first: AudioFrame) -> Graph:
-        graph, rate = Graph(), self.track.rate
-        resumed = "" if self._end is None else f":first_pts={round(self._end * first.rate)}"
-        graph.link_nodes(
-            graph.add_abuffer(
-                None, first.rate, first.format, first.layout, time_base=self._source.time_base
-            ),
-            graph.add("aresample", f"{rate}:async=1:min_hard_comp=0.01{resumed}"),
-            graph.add("aformat", f"fltp:{rate}:{self.track.layout.name}"),
-            graph.add("abuffersink"),
-        ).configure()
-        return graph
-
     def _convert(self, frame: AudioFrame | None) -> None:
-        if self._graph is None:
-            return
-        self._graph.push(frame)
-        with suppress(av.BlockingIOError, av.EOFError):
-            while isinstance(ready := self._graph.pull(), AudioFrame):
-                self._end = Fraction((ready.pts or 0) + ready.samples, ready.rate)
-                self._output.mux(self.track.encode(ready))
+        for ready in self._resampler.resample(frame):
+            self._end = Fraction((ready.pts or 0) + ready.samples, ready.rate)
+            self._output.mux(self.track.encode(ready))

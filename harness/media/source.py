@@ -1,7 +1,7 @@
 """A clip on disk, whatever it is stored as: its size, the limits on that, and its timing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Container, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -16,7 +16,8 @@ from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import Pixels
 
 MAX_SIDE = 16_384
-MAX_PIXELS = 80_000_000
+MAX_PIXELS = 202_000_000
+"""A phone's "200 megapixels" are up to 16,384 by 12,288."""
 MAX_FRAMES = 1_000_000
 
 
@@ -141,11 +142,15 @@ class Clip(ABC):
     count: int
     is_hdr: bool = False
     """The source is PQ or HLG. Its frames are tone-mapped as they are read."""
+    has_alpha: bool = False
     has_sound: bool = False
     assumed_matrix: int | None = None
     """The colour matrix that a video is read with, if it declares none."""
     left_out: tuple[str, ...] = ()
     """What the source holds besides its frames and sound, in words, such as "subtitles"."""
+    credits: Mapping[str, str] = field(default_factory=dict)
+    """The "artist" and the "copyright", which are all the metadata that a copy keeps."""
+    dpi: tuple[float, float] | None = None
     timing: Timing = field(default=Timing(), repr=False)
 
     @property
@@ -162,21 +167,30 @@ class Clip(ABC):
         check_size(self.path, width, height)
         return min(limit or self.count, self.count), height, width, 3
 
-    def frames(self, limit: int | None = None, size: int | None = None) -> Iterator[Pixels]:
-        """Stream up to `limit` (H, W, 3) frames, centre-cropped and resized to `size` square."""
+    def frames(
+        self, limit: int | None = None, size: int | None = None, start: int = 0, alpha: bool = False
+    ) -> Iterator[Pixels]:
+        """Stream up to `limit` (H, W, 3) frames, centre-cropped and resized to `size` square.
+
+        What is transparent lies over white, unless `alpha` asks for it as a fourth channel.
+        """
         self.shape(limit, size)
-        with closing(self._decode(range(self.count))) as decoded:
-            for pixels in islice(decoded, limit):
+        with closing(self._decode(start)) as decoded:
+            for stored in islice(decoded, limit):
+                pixels = stored if alpha else over_white(stored)
                 yield fit(pixels, size, size) if size else np.ascontiguousarray(pixels)
 
-    def pick(self, indices: Collection[int]) -> Iterator[Pixels]:
-        """Stream only the frames with these indices, in the clip's order."""
-        with closing(self._decode(indices)) as decoded:
-            yield from islice(decoded, len(indices))
-
     @abstractmethod
-    def _decode(self, wanted: Container[int]) -> Generator[Pixels, None, None]:
-        """Yield the frames whose indices are `wanted`. Raise `InputError` if any is damaged."""
+    def _decode(self, start: int) -> Generator[Pixels, None, None]:
+        """Yield the frames from `start`, as RGB or RGBA. Raise `InputError` if any is damaged."""
+
+
+def over_white(frame: Pixels) -> Pixels:
+    """An RGB or RGBA frame as it looks on a white page."""
+    if frame.shape[2] == 3:
+        return frame
+    image = Image.fromarray(frame)
+    return np.asarray(Image.composite(image, Image.new("RGB", image.size, "white"), image))
 
 
 def fit(pixels: Pixels, height: int, width: int) -> Pixels:

@@ -2,7 +2,7 @@
 
 import struct
 from bisect import bisect
-from collections.abc import Container, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -10,17 +10,17 @@ from io import BytesIO
 from itertools import pairwise
 from os import SEEK_CUR, SEEK_END
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, cast
 
 import av
 import numpy as np
-from av import VideoFrame, VideoStream
+from av import CodecContext, VideoCodecContext, VideoFrame, VideoStream
 from av.container import InputContainer
 from av.format import Flags
 from av.stream import Disposition
 from PIL import Image, ImageOps
 
-from uvcg.harness.media.colour import Converter, assumed_matrix, is_hdr, is_untagged
+from uvcg.harness.media.colour import HDR_TRANSFERS, Converter, assumed_matrix, is_untagged
 from uvcg.harness.media.source import (
     DEFAULT_RATE,
     MAX_PIXELS,
@@ -134,28 +134,18 @@ def _y4m_size(file: BinaryIO, track: VideoStream) -> int:
     return size + (start - size) % stride
 
 
-_APERTURE = struct.Struct(">IIIIiIiI")
-"""Four fractions: the width, the height, and the centre's offset across and down."""
 _HEADER = struct.Struct(">I4s")
 # Bytes of fixed fields from the start of the sample descriptions to the first one's children.
 _DESCRIPTION_FIELDS = 8 + _HEADER.size + 78
+_APERTURE = struct.Struct(">IIIIiIiI")
+"""Four fractions: the width, the height, and the centre's offset across and down."""
+
+Box = tuple[int, int, int, int]
+"""A part of a frame: its left, top, width and height."""
 
 
-class Rectangle(NamedTuple):
-    """A part of a frame, in pixels."""
-
-    left: int
-    top: int
-    width: int
-    height: int
-
-
-def _read_aperture(path: Path, track: int, width: int, height: int) -> Rectangle:
-    """The part of an MP4 or MOV track's `width` by `height` frames that players show.
-
-    It is stored as the clean aperture (`clap`), a box that PyAV does not expose.
-    """
-    whole = Rectangle(0, 0, width, height)
+def _read_aperture(path: Path, track: int, width: int, height: int) -> Box | None:
+    """The part of an MP4 or MOV track's frames that players show. PyAV does not expose it."""
     with path.open("rb") as file:
         box = _child(_child(file, b"moov"), b"trak", skip=track)
     for kind in (b"mdia", b"minf", b"stbl", b"stsd"):
@@ -163,12 +153,12 @@ def _read_aperture(path: Path, track: int, width: int, height: int) -> Rectangle
     box.seek(_DESCRIPTION_FIELDS)
     body = _child(box, b"clap").read(_APERTURE.size)
     if len(body) < _APERTURE.size or 0 in (fields := _APERTURE.unpack(body))[1::2]:
-        return whole
+        return None
     across, down, right, below = (fields[index] / fields[index + 1] for index in (0, 2, 4, 6))
     left, top = int((width - across) / 2 + right), int((height - down) / 2 + below)
-    shown = Rectangle(left, top, round(across), round(down))
-    inside = 0 <= left < left + shown.width <= width and 0 <= top < top + shown.height <= height
-    return shown if inside else whole
+    across, down = round(across), round(down)
+    inside = 0 <= left < left + across <= width and 0 <= top < top + down <= height
+    return (left, top, across, down) if inside else None
 
 
 def _child(parent: BinaryIO, kind: bytes, skip: int = 0) -> BinaryIO:
@@ -185,52 +175,28 @@ def _child(parent: BinaryIO, kind: bytes, skip: int = 0) -> BinaryIO:
     return BytesIO()
 
 
-@dataclass(frozen=True)
-class View:
-    """How a player shows frames of one stored size: cropped, in square pixels, and upright."""
-
-    stored: tuple[int, int]
-    """Width and height."""
-    aperture: Rectangle
-    pixel_aspect: Fraction
-    transposed: bool
-    step_across: int
-    """-1 to mirror, after any transposition."""
-    step_down: int
-
-    @classmethod
-    def of(cls, frame: VideoFrame, aperture: Rectangle, pixel_aspect: Fraction) -> "View":
-        """The view of this frame, turned and mirrored as it asks."""
-        # `frame.rotation` cannot tell a mirror image from a half turn.
-        matrix = frame.side_data.get("DISPLAYMATRIX")
-        a, b, _, c, d = struct.unpack_from("5i", bytes(matrix)) if matrix else (1, 0, 0, 0, 1)
-        transposed = abs(b) > abs(a)
-        across, down = (-1 if entry < 0 else 1 for entry in ((c, b) if transposed else (a, d)))
-        return cls((frame.width, frame.height), aperture, pixel_aspect, transposed, across, down)
-
-    @property
-    def size(self) -> tuple[int, int]:
-        """The displayed width and height."""
-        width, height = self._square_size
-        return (height, width) if self.transposed else (width, height)
-
-    @property
-    def _square_size(self) -> tuple[int, int]:
-        return max(1, round(self.aperture.width * self.pixel_aspect)), self.aperture.height
-
-    def show(self, pixels: Pixels, size: tuple[int, int]) -> Pixels:
-        """The frame as displayed. In a window of another `size`, it lies between black bars."""
-        left, top, width, height = self.aperture
-        pixels = pixels[top : top + height, left : left + width]
-        if self._square_size != (width, height):
-            image = Image.fromarray(pixels).resize(self._square_size, Image.Resampling.BICUBIC)
-            pixels = np.array(image)
-        if self.transposed:
-            pixels = pixels.transpose(1, 0, 2)
-        pixels = pixels[:: self.step_down, :: self.step_across]
-        if size != self.size:
-            pixels = np.array(ImageOps.pad(Image.fromarray(pixels), size))
-        return pixels
+def _displayed(
+    path: Path,
+    frame: VideoFrame,
+    converter: Converter,
+    aperture: Box | None,
+    aspect: Fraction | None,
+) -> Pixels:
+    """A frame as a player shows it: cropped, in square pixels, and upright."""
+    pixels = converter.to_rgb(frame)
+    if frame.format.has_palette or any(each.is_alpha for each in frame.format.components):
+        pixels = np.dstack([pixels, frame.to_ndarray(format="rgba")[..., 3]])
+    left, top, width, height = aperture or (0, 0, frame.width, frame.height)
+    pixels = pixels[top : top + height, left : left + width]
+    if (stretched := max(1, round(width * (aspect or 1)))) != width:
+        check_size(path, stretched, height)
+        pixels = np.array(Image.fromarray(pixels).resize((stretched, height)))
+    # `frame.rotation` cannot tell a mirror image from a half turn.
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    across, b, _, c, down = struct.unpack_from("5i", bytes(matrix)) if matrix else (1, 0, 0, 0, 1)
+    if abs(b) > abs(across):
+        pixels, across, down = pixels.transpose(1, 0, 2), c, b
+    return pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
 
 
 _PICTURES = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
@@ -239,6 +205,8 @@ _ONE_FRAME_A_PACKET = {"av1", "ffv1", "h264", "hevc", "mjpeg", "png", "prores", 
 _UNKNOWN_OR_PROGRESSIVE = (0, 1)
 # Decoders count their own padding against this limit.
 _DECODER_LIMIT = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 20)}
+# FFmpeg's own decoders would drop WebM's alpha, and so show what it hides.
+_WEBM_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 _MOST_REORDERED_FRAMES = 16
 # Longer pauses in a stream are breaks in its clock, unless its sound goes on through them.
 _PAUSE_SECONDS, _MUTE_PAUSE_SECONDS = 1, 10
@@ -248,26 +216,30 @@ _PAUSE_SECONDS, _MUTE_PAUSE_SECONDS = 1, 10
 class VideoClip(Clip):
     """The video track that a player shows."""
 
-    view: View
+    stored_size: tuple[int, int]
+    aperture: Box | None
+    aspect: Fraction | None
 
-    def _decode(self, wanted: Container[int]) -> Generator[Pixels, None, None]:
+    def _decode(self, start: int) -> Generator[Pixels, None, None]:
         converter, decoded = Converter(), 0
         with _opened(self.path) as (container, track):
             for decoded, frame in enumerate(_frames(self.path, container, track), 1):
                 if decoded > self.count:
                     raise _damaged(self.path, f"it holds more than its {self.count} frames")
-                if decoded - 1 in wanted:
-                    view = self._view_of(frame, track)
-                    yield view.show(converter.to_rgb(frame), self.view.size)
+                if decoded > start:
+                    yield self._fitted(frame, converter, track)
         if decoded < self.count:
             raise _damaged(self.path, f"only {decoded} of its {self.count} frames decode")
 
-    def _view_of(self, frame: VideoFrame, track: VideoStream) -> View:
-        if (stored := (frame.width, frame.height)) == self.view.stored:
-            return self.view
-        check_size(self.path, *stored)
-        aspect = track.codec_context.sample_aspect_ratio or Fraction(1)
-        return View.of(frame, Rectangle(0, 0, *stored), aspect)
+    def _fitted(self, frame: VideoFrame, converter: Converter, track: VideoStream) -> Pixels:
+        """The frame as displayed. After a change of size, it lies between black bars."""
+        framing = self.aperture, self.aspect
+        if (frame.width, frame.height) != self.stored_size:
+            framing = None, track.codec_context.sample_aspect_ratio
+        pixels = _displayed(self.path, frame, converter, *framing)
+        if pixels.shape[:2] == (self.height, self.width):
+            return pixels
+        return np.array(ImageOps.pad(Image.fromarray(pixels), (self.width, self.height)))
 
 
 def open_video(path: Path) -> VideoClip:
@@ -277,14 +249,19 @@ def open_video(path: Path) -> VideoClip:
         first = next(_frames(path, container, track), None)
         if first is None:
             raise _damaged(path, "no frame decodes")
-        aperture = Rectangle(0, 0, first.width, first.height)
-        if container.format.name.startswith("mov"):
-            aperture = _read_aperture(path, track.index, first.width, first.height)
-        view = View.of(first, aperture, track.sample_aspect_ratio or Fraction(1))
-        check_size(path, *view.size)
+        stored_size, aspect = (first.width, first.height), track.sample_aspect_ratio
+        matrix = assumed_matrix(*stored_size) if is_untagged(first) else None
+        is_mov = container.format.name.startswith("mov")
+        aperture = _read_aperture(path, track.index, *stored_size) if is_mov else None
+        height, width, channels = _displayed(path, first, Converter(), aperture, aspect).shape
         # Packets come in decoding order, which is no sign of a break.
         spans = sorted(_spans_from_packets(path) or ()) or _spans_from_frames(path)
         sounds = container.streams.audio
+        # QuickTime's keys have a long prefix, and call the artist an author.
+        tags = {
+            key.lower().rpartition(".")[2].replace("author", "artist"): text
+            for key, text in container.metadata.items()
+        }
         extras = {
             "subtitles": bool(container.streams.subtitles),
             "other video tracks": len(_moving_tracks(container)) > 1,
@@ -292,15 +269,19 @@ def open_video(path: Path) -> VideoClip:
         }
         return VideoClip(
             path=path,
-            width=view.size[0],
-            height=view.size[1],
+            width=width,
+            height=height,
             count=len(spans),
-            is_hdr=is_hdr(first),
+            is_hdr=first.color_trc in HDR_TRANSFERS,
+            has_alpha=channels == 4,
             has_sound=bool(sounds),
-            assumed_matrix=assumed_matrix(*view.stored) if is_untagged(first) else None,
+            assumed_matrix=matrix,
             left_out=tuple(words for words, present in extras.items() if present),
+            credits={name: tags[name] for name in ("artist", "copyright") if name in tags},
             timing=_timing(path, spans, track, _is_stream(container)),
-            view=view,
+            stored_size=stored_size,
+            aperture=aperture,
+            aspect=aspect,
         )
 
 
@@ -359,11 +340,16 @@ def _sound_times(path: Path) -> list[float]:
 
 
 def _frames(path: Path, container: InputContainer, track: VideoStream) -> Iterator[VideoFrame]:
+    decoder = track.codec_context
+    tags = {key.lower(): value for key, value in track.metadata.items()}
+    if tags.get("alpha_mode") == "1" and (name := _WEBM_DECODERS.get(decoder.name)):
+        decoder = cast(VideoCodecContext, CodecContext.create(name, "r"))
+        decoder.options = dict(_DECODER_LIMIT)
     for packet in container.demux(track):
         # Where two streams are joined, a packet is flagged for its counter alone.
         if packet.is_corrupt and not _is_stream(container):
             raise _damaged(path, "a frame is incomplete")
-        for frame in packet.decode():
+        for frame in decoder.decode(packet):
             if frame.is_corrupt:
                 raise _damaged(path, "a frame does not decode")
             yield frame

@@ -5,54 +5,38 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
-from typing import Literal
+from tempfile import TemporaryFile
+from typing import Any
 
 import av
 import numpy as np
 from PIL import Image
 
+from uvcg.harness.media.images import CREDIT_TAGS
 from uvcg.harness.media.movie import Movie
 from uvcg.harness.media.source import Clip
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import Pixels
 
-__all__ = ["Writer", "check_output", "is_lossless", "open_writer", "write_clip"]
-
-JPEG_QUALITY, JPEG_SUBSAMPLING = 95, "4:4:4"
-
-Kind = Literal["folder", "png", "jpg", "mkv", "mp4", "mov"]
-_KINDS: dict[str, Kind] = {
-    ".png": "png",
-    ".jpg": "jpg",
-    ".jpeg": "jpg",
-    ".mkv": "mkv",
-    ".mp4": "mp4",
-    ".mov": "mov",
-}
-STILL_KINDS, H264_KINDS = ("png", "jpg"), ("mp4", "mov")
-MOVIE_KINDS = ("mkv", *H264_KINDS)
+STILL_KINDS, MOVIE_KINDS, LOSSY_KINDS = ("png", "jpg"), ("mkv", "mp4", "mov"), ("jpg", "mp4", "mov")
+_JPEG_SETTINGS = ((95, "4:4:4"), (90, "4:2:0"), (85, "4:2:0"), (75, "4:2:0"))
+"""Qualities and colour resolutions. The first that fits a limit on the file's size is taken."""
 _FILE_MANAGERS_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
-def output_kind(output: str | Path) -> Kind:
+def output_kind(output: str | Path) -> str:
     """The format that an output's name asks for. Pass it as typed: a `Path` drops a final slash."""
     path = Path(output).expanduser()
     if str(output).endswith("/") or not path.suffix or os.path.isdir(path):  # noqa: PTH112
         return "folder"
-    if kind := _KINDS.get(path.suffix.lower()):
+    if (kind := path.suffix[1:].lower().replace("jpeg", "jpg")) in STILL_KINDS + MOVIE_KINDS:
         return kind
     raise InputError(
         f"{output} has an extension that cannot be written: use .mp4, .mov or .jpg to share, "
         f"or .mkv, .png or a folder/ to lose nothing"
     )
-
-
-def is_lossless(output: str | Path) -> bool:
-    """Whether the output's format keeps every pixel exactly."""
-    return output_kind(output) not in ("jpg", "mp4", "mov")
 
 
 def check_output(output: str | Path, source: Path | None, overwrite: bool, frames: int = 1) -> None:
@@ -102,7 +86,7 @@ def _is_frame(file: Path) -> bool:
     return bool(re.fullmatch(r"\d+\.png", file.name)) and file.is_file()
 
 
-def _check_replaceable(output: str | Path, path: Path, kind: Kind, overwrite: bool) -> None:
+def _check_replaceable(output: str | Path, path: Path, kind: str, overwrite: bool) -> None:
     if not (path.is_dir() if kind == "folder" else path.is_file()):
         wanted = "folder" if kind == "folder" else "regular file"
         raise InputError(f"{output} exists and is not a {wanted}: choose another output")
@@ -140,75 +124,84 @@ def _replace_folder(path: Path, partial: Path) -> None:
 
 
 class Writer:
-    """An output that takes (H, W, 3) frames one at a time. The first frame sets the size."""
+    """An output that takes frames one at a time: RGB (H, W, 3), or RGBA if it is lossless."""
 
-    def __init__(
-        self, output: str | Path, partial: Path, like: Clip | None, files: ExitStack
-    ) -> None:
-        self._output, self._kind, self.partial = output, output_kind(output), partial
-        self._like, self._files = like, files
-        self._movie: Movie | None = None
+    def __init__(self, output: str | Path, like: Clip | None, most_bytes: int | None) -> None:
+        self._output, self._kind = output, output_kind(output)
+        self._like, self._most_bytes = like, most_bytes
         self._size: tuple[int, ...] = ()
+        self.partial = _hidden_beside(_real(output), "partial")
+        self.movie: Movie | None = None
         self.count = 0
 
     def write(self, frame: Pixels) -> None:
-        """Add the next frame."""
+        """Add the next frame. The first sets the size."""
         self._size = self._size or frame.shape[:2]
-        if frame.dtype != np.uint8 or frame.shape != (*self._size, 3):
-            raise ValueError(
-                f"frames must be uint8 {(*self._size, 3)}, not {frame.dtype} {frame.shape}"
-            )
+        if frame.dtype != np.uint8 or frame.shape[:-1] != self._size:
+            raise ValueError(f"frames must be uint8 {self._size}, not {frame.dtype} {frame.shape}")
         if self._like and self.count == self._like.count:
             raise ValueError(f"{self._like.path} has timing for only {self.count} frames")
         if self._kind in STILL_KINDS and self.count:
             raise InputError(f"{self._output} holds one frame: write to .mkv or a folder/")
         with _reporting_failure(self._output):
-            self._store(frame)
+            if self._kind in MOVIE_KINDS:
+                settings = self._kind, frame, self._like, self._most_bytes
+                self.movie = self.movie or Movie(self.partial, *settings)
+                self.movie.write(frame)
+            else:
+                self._save(Image.fromarray(frame))
         self.count += 1
 
-    def _store(self, frame: Pixels) -> None:
-        if self._kind == "png":
-            Image.fromarray(frame).save(self.partial, "PNG", compress_level=1)
-        elif self._kind == "jpg":
-            image = Image.fromarray(frame)
-            image.save(self.partial, "JPEG", quality=JPEG_QUALITY, subsampling=JPEG_SUBSAMPLING)
-        elif self._kind == "folder":
-            self.partial.mkdir(exist_ok=True)
-            Image.fromarray(frame).save(self.partial / f"{self.count:05}.png", compress_level=1)
-        else:
-            if self._movie is None:
-                self._movie = Movie(self.partial, self._kind, frame, self._like, self._files)
-            self._movie.write(frame)
+    def close(self) -> None:
+        """Delete whatever was not put in place."""
+        if self.movie:
+            self.movie.close()
+        remove_partial(self.partial)
 
-    def _finish(self) -> None:
-        if not self.count:
-            raise ValueError(f"no frame was written to {self._output}")
-        if self._movie:
-            with _reporting_failure(self._output):
-                self._movie.finish()
+    def _save(self, image: Image.Image) -> None:
+        path, exif = self.partial, Image.Exif()
+        if self._kind == "folder":
+            path.mkdir(exist_ok=True)
+            path /= f"{self.count:05}.png"
+        for name, text in self._like.credits.items() if self._like else ():
+            exif[CREDIT_TAGS[name][0]] = text.encode()
+        given = {"exif": exif, "dpi": self._like and self._like.dpi}
+        metadata: dict[str, Any] = {key: value for key, value in given.items() if value}
+        if self._kind != "jpg":
+            image.save(path, "PNG", compress_level=1, **metadata)
+            return
+        for quality, subsampling in _JPEG_SETTINGS:
+            image.save(path, "JPEG", quality=quality, subsampling=subsampling, **metadata)
+            if not self._most_bytes or path.stat().st_size <= self._most_bytes:
+                return
 
 
 @contextmanager
 def open_writer(
-    output: str | Path, like: Clip | None = None, overwrite: bool = False
+    output: str | Path,
+    like: Clip | None = None,
+    overwrite: bool = False,
+    most_bytes: int | None = None,
 ) -> Iterator[Writer]:
     """Stream frames to `output`, which appears only if the block ends without an error.
 
     Args:
         output: `.mkv`, `.png` or a folder, which are exact; or `.mp4`, `.mov` or `.jpg`.
-        like: The clip whose timing and sound a video takes. It is never overwritten.
-        overwrite: Whether an existing output may be replaced.
+        like: The clip whose timing, sound and credits it takes. It is never overwritten.
+        most_bytes: The size that a lossy output gives up some quality to stay within.
     """
     source, path = like.path if like else None, _real(output)
     check_output(output, source, overwrite)
     with _reporting_failure(output):
         path.parent.mkdir(parents=True, exist_ok=True)
-    partial = _hidden_beside(path, "partial")
-    with ExitStack() as files:
-        files.callback(remove_partial, partial)
-        yield (writer := Writer(output, partial, like, files))
-        writer._finish()
+    with closing(Writer(output, like, most_bytes)) as writer:
+        yield writer
+        if not writer.count:
+            raise ValueError(f"no frame was written to {output}")
         with _reporting_failure(output):
+            if writer.movie:
+                writer.movie.finish()
+            partial = writer.partial
             for file in partial.iterdir() if partial.is_dir() else [partial]:
                 with file.open("r+b") as written:
                     os.fsync(written.fileno())
@@ -220,17 +213,8 @@ def open_writer(
                 partial.replace(path)
 
 
-def write_trial(output: str | Path, frames: Iterable[Pixels], like: Clip) -> None:
-    """Encode frames as `output` would hold them, fail as its writer would, and keep nothing."""
-    with TemporaryDirectory() as folder, ExitStack() as files:
-        writer = Writer(output, Path(folder, "trial"), like, files)
-        for frame in frames:
-            writer.write(frame)
-        writer._finish()
-
-
 def write_clip(
-    output: str | Path, pixels: Pixels, like: Clip | None = None, overwrite: bool = False
+    output: str | Path, pixels: Iterable[Pixels], like: Clip | None = None, overwrite: bool = False
 ) -> None:
     """Write (T, H, W, 3) pixels through `open_writer`."""
     with open_writer(output, like, overwrite) as writer:

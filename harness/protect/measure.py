@@ -1,225 +1,182 @@
-"""Scoring a user's clips: any two by `uvcg.score`, and a protected file against its original."""
+"""What a small editor makes of one frame of a protected file: a picture, and its figures."""
 
-from collections.abc import Container, Generator, Iterator, Sequence
-from dataclasses import dataclass
-from os import PathLike
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from torch import Tensor
+import torch
+from PIL import Image, ImageDraw
 
 from uvcg.harness import registry
-from uvcg.harness.contracts import Metric, Protector
 from uvcg.harness.media.clip import Clip, open_clip
 from uvcg.harness.media.codec import recompress_jpeg, transcode
-from uvcg.harness.media.movie import H264_CRF
-from uvcg.harness.media.source import fit
-from uvcg.harness.media.write import (
-    H264_KINDS,
-    JPEG_QUALITY,
-    JPEG_SUBSAMPLING,
-    STILL_KINDS,
-    output_kind,
-)
-from uvcg.harness.models.vae import DEFAULT_VAE, vae_checkpoint
-from uvcg.harness.protect import UPLOAD_PATTERN
-from uvcg.harness.protect.job import Job, protect_views, resize, shrink
+from uvcg.harness.models.device import device
+from uvcg.harness.protect import previews_folder
+from uvcg.harness.protect.job import METHODS, Job, protect_views, shrink
 from uvcg.harness.run import stages
-from uvcg.harness.run.protection import ProtectorRun
-from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod, check_metric, missing_needs
-from uvcg.harness.suite.schema import check_cut
-from uvcg.harness.util.errors import IncompatibleError, InputError
-from uvcg.harness.util.frames import Pixels
-from uvcg.harness.util.wording import describe_shape
+from uvcg.harness.run.protection import seeded
+from uvcg.harness.suite.methods import MethodSpec
+from uvcg.harness.util.errors import IncompatibleError
+from uvcg.harness.util.frames import Pixels, to_frames, to_pixels
+from uvcg.harness.util.terms import Prompt
 
-Source = str | Path | ArrayLike
-"""A video, an image, a folder of frames, or an array of frames."""
-
-_REMEDIES = {
-    "target": "a target video: give --target",
-    "prompt": "a prompt: give --prompt",
-    "motion": "two frames or more",
-}
 _UPLOAD_SCALE, _UPLOAD_CRF, _UPLOAD_QUALITY = 0.75, 23, 75
+_LARGEST_SIDE = 1440
+"""Sites shrink a larger picture further, to about what this one becomes."""
 _EXCERPT_FRAMES = 4
-"""The measured frame is uploaded after its neighbours: a codec treats a lone frame far better."""
+"""The frame is uploaded after its neighbours, since a codec treats a lone frame far better."""
+_LATEST_FRAME = 100
+"""It is the middle frame, unless that takes long to reach."""
+_WIDEST = 2
+"""Of a panorama, only the middle is edited."""
+_PREVIEW_SECONDS = 24 * 3600
+_CAPTIONS = (
+    "Original",
+    "Protected",
+    "Original, edited after an upload",
+    "Protected, edited likewise",
+)
 
 
 @dataclass(frozen=True)
 class Strength:
-    """The share of one whole frame's content that an editor's encoder no longer receives."""
+    """The share of one frame's scene that an editor loses to the protection."""
 
     metric: str
-    in_file: float
-    after_upload: float
-    pattern_in_file: float
-    """What a plain pattern gives on the same frame, stored in the same way."""
-    pattern_after_upload: float
     upload: str
     """The simulated upload, in words."""
+    in_file: float
+    after_upload: float
+    pattern_in_file: float | None = None
+    """What a plain pattern gives that changes the frame as much."""
+    pattern_after_upload: float | None = None
     frames_measured: int = 1
     area_measured: float = 1
 
 
-def measure(job: Job) -> Strength | None:
-    """Read a job's output back and score its middle frame. None if that frame is flat."""
-    (count, height, width), request, kind = job.shape, job.request, output_kind(job.output)
-    excerpt = range(count)[: max(_EXCERPT_FRAMES, count // 2 + 1)][-_EXCERPT_FRAMES:]
-    clean = np.stack(list(job.clip.pick(excerpt)))
-    clean = fit(clean, height, width) if request.size else clean
+@dataclass(frozen=True)
+class Findings:
+    """What is known of a file that was looked at."""
+
+    preview: Path | None = None
+    """A picture of the original, the protected copy and their edits."""
+    visibility: float | None = None
+    """The root mean square of the change, in levels of 255."""
+    remaining: Strength | None = None
+    """None for a flat or tiny picture, which has no scene to lose."""
+
+
+def measure(job: Job) -> Findings:
+    """Read a job's output back, and edit one frame as it is and after an upload."""
+    clean = _excerpt(job, job.clip)
+    protected, upload = _excerpt(job, open_clip(job.output)), _upload(job, clean)[1]
+    views = [_view(job, frames[-1], _WIDEST) for frames in (clean, protected)]
+    shown, figures = [*views], {}
+    metric = registry.create("metric", name := registry.with_role("metric", "scene"))
+    for route in ("after_upload", "in_file"):
+        rivals = {route: protected}
+        if job.request.with_patterns:
+            rivals[f"pattern_{route}"] = _patterned(job, clean, route, _difference(*views))
+        # The clean frames are uploaded too, so that an upload's own damage earns nothing.
+        clips = clean, *rivals.values()
+        frames = (clip[-1] if route == "in_file" else _upload(job, clip)[0] for clip in clips)
+        reference, *others = given = [_view(job, frame, _WIDEST) for frame in frames]
+        baseline, *edited = edits = [edit(view) for view in given]
+        shown += edits[:2]
+        with suppress(IncompatibleError):
+            for field, other, result in zip(rivals, others, edited, strict=True):
+                if min(other.shape[:2]) >= metric.min_side:
+                    inputs = [reference], [other]
+                    figures[field] = stages.score(metric, [baseline], [result], inputs=inputs)
+    remaining = None
+    if {"in_file", "after_upload"} <= figures.keys():
+        area = min(1, _WIDEST * min(job.size) / max(job.size))
+        remaining = Strength(name, upload, **figures, area_measured=area)
+    return Findings(_save_preview(job, shown[:4]), _difference(*views), remaining)
+
+
+def preview(job: Job) -> Findings:
+    """Protect a few frames without writing them, and edit the middle square after an upload."""
+    clean = _excerpt(job, job.clip)
+    frames = protect_views(job.run(lambda: clean, len(clean)), job.edit_size)
+    clips = clean, np.stack([frame for frame, _ in frames])
+    views = [_view(job, clip[-1], 1) for clip in clips]
+    edits = [edit(_view(job, _upload(job, clip)[0], 1)) for clip in clips]
+    return Findings(_save_preview(job, views + edits), _difference(*views))
+
+
+def edit(view: Pixels) -> Pixels:
+    """What the editor that judges a user's files makes of a view."""
+    editor = MethodSpec.parse("editor", METHODS["editor"], Path()).create()
+    with seeded(0), torch.no_grad():
+        prepared = editor.prepare(to_frames(view[None]).to(device()), "", 0)
+        return to_pixels(editor.edit(prepared, Prompt(text=""), 0))[0]
+
+
+def _excerpt(job: Job, clip: Clip) -> Pixels:
+    start = max(0, min(job.count // 2, _LATEST_FRAME) + 1 - _EXCERPT_FRAMES)
+    size = job.request.size if clip is job.clip else None
+    frames = clip.frames(min(job.count, _EXCERPT_FRAMES), size, start)
     # H.264 may have needed one more row or column.
-    protected = np.stack(list(open_clip(job.output).pick(excerpt)))[:, :height, :width]
-
-    def patterned(parameters: dict[str, str]) -> Pixels:
-        """The frames as the output would hold them, had a pattern been the protector."""
-        run = ProtectorRun(
-            pattern(parameters), "pattern", len(clean), lambda: clean, None, request.epsilon, 0
-        )
-        frames = np.stack([frame for frame, _ in protect_views(run, request.edit_size)])
-        if kind == "jpg":
-            return recompress_jpeg(frames[0], JPEG_QUALITY, JPEG_SUBSAMPLING)[None]
-        return transcode(frames, "h264", H264_CRF) if kind in H264_KINDS else frames
-
-    def uploaded(frames: Pixels) -> Pixels:
-        size = [max(1, round(side * _UPLOAD_SCALE)) for side in (height, width)]
-        small = np.stack([resize(frame, *size) for frame in frames])
-        if kind in STILL_KINDS:
-            return recompress_jpeg(small[0], _UPLOAD_QUALITY)[None]
-        return transcode(small, "h264", _UPLOAD_CRF)
-
-    # The clean frames are uploaded too, so that an upload's own damage earns nothing.
-    clean_upload = uploaded(clean)
-    jpeg, h264 = f"JPEG at quality {_UPLOAD_QUALITY}", f"H.264 at CRF {_UPLOAD_CRF}"
-    try:
-        return Strength(
-            metric=registry.with_role("metric", "erasure"),
-            in_file=erased(job, clean, protected),
-            after_upload=erased(job, clean_upload, uploaded(protected)),
-            pattern_in_file=erased(job, clean, patterned({})),
-            pattern_after_upload=erased(job, clean_upload, uploaded(patterned(UPLOAD_PATTERN))),
-            upload=f"resized to {_UPLOAD_SCALE:.0%}, {jpeg if kind in STILL_KINDS else h264}",
-        )
-    except IncompatibleError:
-        return None
+    whole = (frame[: job.size[0], : job.size[1]] for frame in frames)
+    return np.stack([shrink(frame, max(_LARGEST_SIDE, job.request.edit_size)) for frame in whole])
 
 
-def erased(job: Job, clean: Pixels, protected: Pixels) -> float:
-    """The share of the last frame's content that the job's judge no longer receives."""
-    metric = registry.create("metric", registry.with_role("metric", "erasure"))
-    before, after = (shrink(frames[-1], job.request.edit_size) for frames in (clean, protected))
-    return stages.score(metric, [before], [after], victim=job.judge)
+def _view(job: Job, frame: Pixels, widest: int) -> Pixels:
+    """The frame as an editor sees it, with the longer side cut to `widest` times the shorter."""
+    view = shrink(frame, job.request.edit_size)
+    longest = widest * min(view.shape[:2])
+    top, left = (max(0, side - longest) // 2 for side in view.shape[:2])
+    return view[top : top + longest, left : left + longest]
 
 
-def pattern(parameters: dict[str, str]) -> Protector:
-    """The pattern control, which takes no model to make."""
+def _upload(job: Job, frames: Pixels) -> tuple[Pixels, str]:
+    """The last frame as a site would serve it, and what was done to it in words."""
+    side, words = _UPLOAD_SCALE * min(frames.shape[1:3]), f"resized to {_UPLOAD_SCALE:.0%}"
+    small = np.stack([shrink(frame, side) for frame in frames])
+    if job.kind in ("jpg", "png"):
+        words += f", JPEG at quality {_UPLOAD_QUALITY}"
+        return recompress_jpeg(small[0], _UPLOAD_QUALITY), words
+    return transcode(small, "h264", _UPLOAD_CRF)[-1], f"{words}, H.264 at CRF {_UPLOAD_CRF}"
+
+
+def _difference(first: Pixels, second: Pixels) -> float:
+    return float(np.sqrt(np.square(first.astype("f") - second).mean()))
+
+
+def _patterned(job: Job, clean: Pixels, route: str, loudness: float) -> Pixels:
+    """The frames with the best pattern for a route, turned to the protection's own loudness."""
     name = registry.with_role("protector", "pattern")
-    return cast(Protector, registry.create("protector", name, parameters))
+    pattern = registry.create("protector", name, METHODS[f"pattern_{route}"])
+    run = replace(job.run(lambda: clean, len(clean)), protector=pattern)
+    frames = np.stack([frame for frame, _ in protect_views(run, job.request.edit_size)])
+    own = _difference(*(_view(job, clip[-1], _WIDEST) for clip in (clean, frames)))
+    change = (frames.astype("f") - clean) * loudness / max(own, 1e-6)
+    turned: Pixels = (clean + change).round().clip(0, 255).astype(np.uint8)
+    return turned
 
 
-def score(
-    reference: Source,
-    other: Source,
-    metrics: Sequence[str | Metric],
-    *,
-    target: Source | None = None,
-    prompt: str | None = None,
-    frames: int | None = None,
-    size: int | None = None,
-    model: str = DEFAULT_VAE,
-) -> dict[str, float]:
-    """Each metric's mean over frames, for `other` against `reference`.
-
-    Args:
-        reference, other, target: Each is a file, a folder of frames, or an RGB array shaped
-            (T, H, W, 3) or (H, W, 3), of whole levels from 0 to 255 or of floats from 0 to 1.
-        frames, size: Cut both clips as `protect` does.
-        model: The victim, for the latent metrics.
-    """
-    check_cut(frames, size)
-    listed = [metrics] if isinstance(metrics, str | Metric) else metrics
-    specs = [MethodSpec.parse("metric", metric, Path.cwd()) for metric in listed]
-    first, second = _open(reference, "reference"), _open(other, "other")
-    count, height, width = _common_shape(first, second, frames, size)
-    aim = None if target is None else _open(target, "target")
-
-    choices = [ResolvedMethod[Metric].resolve(spec) for spec in specs]
-    for choice in choices:
-        if choice.method.scope == "edit":
-            raise InputError(f"{choice} compares two edits and their inputs: use it in `uvcg run`")
-        if needs := missing_needs(choice.method, count, aim is not None, prompt is not None):
-            raise InputError(f"{choice} needs {_REMEDIES[needs[0]]}")
-        check_metric(choice, first.path.name, height, width)
-        if choice.method.scope == "latent":
-            vae_checkpoint(model).fetch()
-
-    def targets(clip: Clip) -> Iterator[Pixels]:
-        while True:
-            yield from (fit(frame, height, width) for frame in clip.frames(count, size))
-
-    scores = {}
-    for choice in choices:
-        others = (frame[:height, :width] for frame in second.frames(frames, size))
-        aims = targets(aim) if aim else None
-        try:
-            value = stages.score(
-                choice.method, first.frames(frames, size), others, aims, prompt, model
-            )
-        except IncompatibleError as error:
-            raise InputError(f"{choice} is undefined here: {error}") from error
-        scores[choice.spec.label] = value
-    return scores
-
-
-@dataclass(frozen=True, kw_only=True)
-class _ArrayClip(Clip):
-    """Frames in memory. Its `path` only names it in messages."""
-
-    array: NDArray[Any]
-
-    def _decode(self, wanted: Container[int]) -> Generator[Pixels, None, None]:
-        for frame in (frame for index, frame in enumerate(self.array) if index in wanted):
-            levels = np.rint(frame.astype("f") * 255) if frame.dtype.kind == "f" else frame
-            yield levels.astype(np.uint8)
-
-
-def _open(source: Any, role: str) -> Clip:
-    """Open a file or a folder, or check an array's shape and range."""
-    if isinstance(source, str | PathLike):
-        return open_clip(Path(source))
-    name = f"the {role} array"
-    try:
-        array = np.asarray(source.numpy(force=True) if isinstance(source, Tensor) else source)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} is not an array of equal frames ({error})") from error
-    if array.ndim not in (3, 4) or array.shape[-1] != 3 or not array.size:
-        raise InputError(
-            f"{name} has the shape {array.shape}: give RGB frames as (T, H, W, 3), or (H, W, 3) "
-            "for one, with the channels last"
-        )
-    if array.dtype.kind not in "fiu":
-        raise InputError(f"{name} holds {array.dtype} values: give uint8, or floats from 0 to 1")
-    low, high = array.min(), array.max()
-    if not 0 <= low <= high <= (1 if array.dtype.kind == "f" else 255):
-        raise InputError(
-            f"{name} holds {array.dtype} values from {low:g} to {high:g}: give whole levels in the "
-            "range 0 to 255 as uint8, or floats in the range 0 to 1"
-        )
-    array = array if array.ndim == 4 else array[None]
-    count, height, width, _ = array.shape
-    return _ArrayClip(path=Path(name), count=count, height=height, width=width, array=array)
-
-
-def _common_shape(
-    reference: Clip, other: Clip, frames: int | None, size: int | None
-) -> tuple[int, int, int]:
-    """The reference's shape. The other's may differ only by what H.264 adds to an odd side."""
-    (count, height, width), found = (clip.shape(frames, size)[:3] for clip in (reference, other))
-    shape, evened = (count, height, width), (count, height + height % 2, width + width % 2)
-    if found == shape or (found == evened and other.path.suffix.lower() in (".mov", ".mp4")):
-        return shape
-    raise InputError(
-        f"{reference.path.name} has {describe_shape(shape)} and {other.path.name} has "
-        f"{describe_shape(found)}: frames pair by index, so cut both alike (--frames, --size)"
-    )
+def _save_preview(job: Job, panels: list[Pixels]) -> Path | None:
+    """Save four panels where only their user can read them, and delete those of earlier days."""
+    height, width = panels[0].shape[:2]
+    sheet = Image.new("RGB", (2 * width, 2 * height))
+    for number, (panel, caption) in enumerate(zip(panels, _CAPTIONS, strict=True)):
+        image = Image.fromarray(panel).resize((width, height))
+        style = {
+            "font_size": 1 + min(width, height) // 28,
+            "stroke_width": 2,
+            "stroke_fill": "black",
+        }
+        ImageDraw.Draw(image).text((6, 4), caption, **style)
+        sheet.paste(image, (number % 2 * width, number // 2 * height))
+    folder, name = previews_folder(), f"{job.clip.name[:40]}-{job.settings[:8]}.png"
+    with suppress(OSError):  # The protected file matters more than its picture.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for file in folder.iterdir():
+            if time.time() - file.stat().st_mtime > _PREVIEW_SECONDS:
+                file.unlink()
+        sheet.save(folder / name, compress_level=1)
+        return folder / name
+    return None

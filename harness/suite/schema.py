@@ -33,7 +33,7 @@ MIN_SIZE, MAX_SIZE = 8, 4096
 MAX_SEED = 2**31 - 1
 METHOD_LISTS = tuple(f"{kind}s" for kind in KINDS)
 
-_DEFAULTS = tomllib.loads(Path(__file__).with_name("defaults.toml").read_text("utf-8"))
+DEFAULTS = tomllib.loads(Path(__file__).with_name("defaults.toml").read_text("utf-8"))
 
 
 def check_epsilon(epsilon: object) -> int:
@@ -123,7 +123,7 @@ def _methods(kind: Kind) -> PlainValidator:
 
 
 def _default(kind: Kind) -> list[MethodSpec]:
-    return [MethodSpec(kind, name) for name in _DEFAULTS[f"{kind}s"]]
+    return [MethodSpec(kind, name) for name in DEFAULTS[f"{kind}s"]]
 
 
 class Suite(_Table):

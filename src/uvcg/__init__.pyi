@@ -15,7 +15,7 @@ from .harness.models.resident import resident as resident
 from .harness.protect.batch import Delivery as Delivery
 from .harness.protect.batch import protect as protect
 from .harness.protect.batch import protect_many as protect_many
-from .harness.protect.measure import score as score
+from .harness.protect.scores import score as score
 from .harness.report.exports import table as table
 from .harness.run.conformance import check_method as check_method
 from .harness.store.records import Record as Record

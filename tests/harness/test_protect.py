@@ -10,14 +10,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import Image
 
 import uvcg
 from support.clips import pan
 from support.processes import command, wait_for
 from uvcg.harness.media.clip import open_clip, read_clip
 from uvcg.harness.media.write import write_clip
-from uvcg.harness.protect.job import enlarge_protection, shrink
+from uvcg.harness.protect.job import METHODS, Request, enlarge_protection, shrink
+from uvcg.harness.store.cache import lock
 from uvcg.protectors.uvcg_instant import InstantUVCG
 
 PLUGINS = """
@@ -49,6 +50,11 @@ class Grain(uvcg.Protector):
         stop(window)
         subprocess.run(["echo", "step 1 of 1"])
         return window.project(window.frames + window.noise()), state
+
+class Fragile(uvcg.Editor):
+    def edit(self, prepared, prompt, seed):
+        colours = prepared - prepared.mean(1, keepdim=True)
+        return prepared.flip(2) if colours.diff().abs().mean() > 0.12 else prepared
 
 class Chatty(uvcg.Metric):
     stronger = "higher"
@@ -82,8 +88,16 @@ def stop_at(workspace):
     return arrange
 
 
+@pytest.fixture(autouse=True)
+def tiny_editor(request, monkeypatch, tiny_vae):
+    if not request.node.get_closest_marker("weights"):
+        monkeypatch.setenv("UVCG_MODEL_SD_VAE", tiny_vae)
+
+
 def unfinished():
-    return [path for path in Path(os.environ["UVCG_DATA"]).rglob("*") if path.is_file()]
+    return [
+        path for path in Path(os.environ["UVCG_DATA"]).glob("unfinished/**/*") if path.is_file()
+    ]
 
 
 def protect(workspace, source, output, *options):
@@ -102,7 +116,7 @@ def tiny(model):
 
 
 @pytest.mark.parametrize("output", ["safe.mkv", "safe/"])
-def test_lossless_outputs_meet_the_budget_at_an_odd_size(workspace, tiny, tiny_vae, output):
+def test_lossless_outputs_meet_the_budget_at_an_odd_size(workspace, tiny, output):
     write_clip(workspace.path / "odd.mkv", clip := pan(frames=3, height=29, width=43))
     options = ["--protector", "uvcg-fast", "--target", "two.mkv", "--set", "epsilon=6"]
     result = protect(workspace, "odd.mkv", output, *tiny, *options, "--set", "steps=4")
@@ -111,9 +125,6 @@ def test_lossless_outputs_meet_the_budget_at_an_odd_size(workspace, tiny, tiny_v
     assert min(result["protect_seconds"], result["peak_memory_bytes"]) > 0
     assert not list(Path(os.environ["UVCG_CACHE"]).glob("stages/*/*"))
     assert not unfinished(), "a user's frames do not stay behind"
-
-    scores = uvcg.score(clip[-1], read_clip(output)[-1], ["content-erased"], model=str(tiny_vae))
-    assert scores == {result["remaining"]["metric"]: pytest.approx(result["remaining"]["in_file"])}
 
 
 @pytest.mark.parametrize(
@@ -130,9 +141,23 @@ def test_the_time_decides_the_steps_and_the_format_robust_unless_they_are_set(
     workspace, model, output, options, chosen
 ):
     plan = protect(workspace, "one.mkv", output, *model, *options, "--dry-run")
-    assert plan["protector"] == chosen
+    assert re.sub(r",?masking=[\d.]+", "", plan["protector"]).removesuffix("()") == chosen
     assert not (workspace.path / output).exists()
     assert not unfinished()
+
+
+def test_a_strength_sets_epsilon_unless_it_is_given_or_a_protector_is_named(workspace):
+    def chosen(**options):
+        request = Request(**options)
+        return request.budget, request.choose_protector(True, 0).method.masking
+
+    low, medium, high = (chosen(strength=name) for name in ("low", "medium", "high"))
+    assert low[0] < medium[0] < high[0]
+    assert chosen() == chosen(protector="uvcg-instant", strength="medium") == medium
+    assert chosen(epsilon=3, parameters={"masking": 0.1}) == (3, 0.1)
+    assert chosen(protector="uvcg-instant") == (15, InstantUVCG().masking)
+    assert workspace.uvcg("protect", "one.mkv", "-o", "a.mp4", "--strength", "hihg") == 2
+    assert "did you mean 'high'?" in workspace.stderr
 
 
 def test_a_protector_object_keeps_the_robust_that_it_was_given(workspace, tiny_vae):
@@ -168,18 +193,61 @@ def test_one_pass_is_made_and_measured_even_where_it_does_not_fit(workspace, mod
     write_clip("odd.mkv", pan(frames=9, height=45, width=61))
     assert workspace.uvcg("protect", "odd.mkv", "-o", "safe.mp4", *model, "--time", 0.01) == 0
     assert "which is more than" in workspace.stderr
-    assert len(re.findall(r"is -?\d\.\d\d, where a plain pattern gives", workspace.stdout)) == 2
+    assert "See for yourself" in workspace.stdout
     assert open_clip("safe.mp4").shape() == (9, 46, 62, 3)
     assert uvcg.score("odd.mkv", "safe.mp4", ["psnr"])["psnr"] > 20
 
 
-def test_a_protection_that_changes_nothing_is_reported_as_none(workspace, model, stop_at):
+@pytest.fixture
+def fragile_editor(stop_at, unisolated, monkeypatch):
+    """An editor that keeps the scene, unless it has the coloured grain that an upload removes."""
+    monkeypatch.setitem(METHODS, "editor", {"name": "mine.py:Fragile"})
+
+
+def test_a_protection_that_changes_nothing_is_reported_as_none(workspace, model, fragile_editor):
     Path("idle.py").write_text(PLUGINS.replace("window.frames + walk", "window.frames"))
-    left = protect(workspace, "one.mkv", "safe.mkv", *model, "--protector", "idle.py:Walk")
-    left = left["remaining"]
-    assert (left["in_file"], left["after_upload"]) == pytest.approx((0, 0), abs=1e-5)
-    assert min(abs(left["pattern_in_file"]), abs(left["pattern_after_upload"])) > 1e-3
-    assert workspace.stderr.count("little or no protection") == 2
+    result = protect(workspace, "one.mkv", "safe.mkv", *model, "--protector", "idle.py:Walk")
+    left = result["remaining"]
+    assert (left["metric"], left["area_measured"], result["visibility"]) == ("scene-lost", 1, 0)
+    for figure in ("in_file", "after_upload", "pattern_in_file", "pattern_after_upload"):
+        assert left[figure] == pytest.approx(0, abs=1e-5)
+    assert "loses little of the scene from this file, and little of it" in workspace.stderr
+    assert "hard to see" in workspace.stderr
+
+
+def test_a_loud_protection_is_called_visible_and_its_picture_is_private(
+    workspace, model, fragile_editor
+):
+    options = ["--protector", "mine.py:Walk", "--set", "epsilon=100"]
+    result = protect(workspace, "one.mkv", "post/safe.mkv", *model, *options)
+    assert result["remaining"]["in_file"] > 0.5 > result["remaining"]["after_upload"]
+    assert "loses most of the scene from this file, and little of it" in workspace.stderr
+    assert result["growth"] == Path("post/safe.mkv").stat().st_size / Path("one.mkv").stat().st_size
+    assert all(words in workspace.stderr for words in ("easy to see", "can be removed"))
+    assert files_in("post") == ["safe.mkv"]
+    picture = Path(result["preview"])
+    assert picture.parent.stat().st_mode & 0o077 == 0
+    shown = np.hstack([read_clip("one.mkv")[-1], read_clip("post/safe.mkv")[-1]])
+    assert np.array_equal(read_clip(picture)[0, 16:32], shown[16:])
+    assert workspace.uvcg("cache", "--prune", 1) == 0
+    assert not picture.exists()
+
+
+def test_a_preview_writes_only_its_picture(workspace):
+    before = set(workspace.path.iterdir())
+    assert workspace.uvcg("protect", "one.mkv", "--preview") == 0
+    (picture,) = (path for path in Path(os.environ["UVCG_DATA"]).rglob("*") if path.is_file())
+    assert str(picture) in workspace.stdout
+    assert open_clip(picture).shape() == (1, 64, 64, 3)
+    assert set(workspace.path.iterdir()) - before <= {workspace.path / "__pycache__"}
+
+
+@pytest.mark.weights
+def test_the_default_beats_an_equally_loud_pattern_after_an_upload(workspace):
+    Image.fromarray(pan("astronaut", 1, 128, 128)[0]).save("a.jpg", quality=80)
+    delivery = uvcg.protect("a.jpg", "b.jpg", parameters={"steps": 0}, quiet=True)
+    assert delivery.remaining.after_upload > delivery.remaining.pattern_after_upload > 0
+    assert delivery.growth < 3
 
 
 @pytest.mark.parametrize("seconds", [0, -1, "nan", "inf"])
@@ -195,7 +263,6 @@ def test_a_stopped_protection_resumes_to_the_same_bytes(workspace, model, stop_a
     stop_at("one", 2, dies)
     assert workspace.uvcg(*arguments, "resumed.mkv") == status
     assert not list(workspace.path.glob("*resumed*"))
-    assert workspace.uvcg("cache", "--prune", 0) == 0
     assert workspace.uvcg(*arguments, "resumed.mkv") == 0
     assert "Resuming after frame 2" in workspace.stderr
     assert np.array_equal(read_clip("resumed.mkv"), read_clip("whole.mkv"))
@@ -209,7 +276,7 @@ def test_a_killed_command_resumes_with_its_steps_and_clears_its_hidden_file(work
         wait_for(lambda: any(workspace.path.glob(".safe*/*.png")))
         process.kill()
     assert workspace.uvcg(*arguments, "--time", 0.01) == 0
-    assert "uvcg-instant(steps=32)\n  Resuming after frame" in workspace.stderr
+    assert re.search(r"steps=32.*\n  Resuming after frame", workspace.stderr)
     assert not list(workspace.path.glob(".safe*"))
     protect(workspace, "long.mkv", "whole/", *model, "--set", "steps=32")
     assert np.array_equal(read_clip("safe"), read_clip("whole"))
@@ -223,6 +290,22 @@ def test_a_single_pass_leaves_no_frame_behind(workspace, model, stop_at, protect
     assert workspace.uvcg("protect", "one.mkv", "-o", "safe/", *options) == 1
     assert [path.name for path in unfinished()] == ["notes.json"]
     assert not list(workspace.path.glob("*safe*"))
+
+
+@pytest.mark.parametrize("then", ["prune", "edit"])
+def test_frames_do_not_outlive_their_use(workspace, model, stop_at, then):
+    arguments = ["protect", "one.mkv", *model, "--protector", "mine.py:Walk", "-o", "safe/"]
+    stop_at("one", 3, dies=True)
+    assert workspace.uvcg(*arguments) == 1
+    (notes,) = (path for path in unfinished() if path.name == "notes.json")
+    (hidden := Path(json.loads(notes.read_text())["partial"])).mkdir()  # As a power cut leaves it.
+    with lock(notes.parent.name):
+        assert workspace.uvcg("cache", "--prune", 1) == 0
+    assert len(unfinished()) > 3, "a running command keeps its frames"
+    shutil.copy("two.mkv", "one.mkv")
+    assert workspace.uvcg(*(arguments if then == "edit" else ["cache", "--prune", 1])) == 0
+    assert not unfinished()
+    assert not hidden.exists()
 
 
 def test_frames_that_cannot_be_kept_do_not_stop_the_work(workspace, tiny, monkeypatch):
@@ -267,46 +350,70 @@ def save_photos(folder, names, sizes=((32, 40),), **options):
 def test_a_folder_of_photos_is_protected_under_their_own_names(workspace, tiny):
     save_photos("in", ["a.heic", "a.jpg", "b 2.PNG", "c.webp"], [(32, 40), (45, 33)])
     Path("in/notes.txt").write_text("kept")
-    Path("in/more").mkdir()
     result = protect(workspace, "in", "out", *tiny)
     shapes = {file.name: open_clip(file).shape()[1:3] for file in Path("out").iterdir()}
     assert shapes == {
         "a.heic.jpg": (32, 40),
         "a.jpg": (45, 33),
         "b 2.PNG": (32, 40),
-        "c.png": (45, 33),
+        "c.jpg": (45, 33),
     }
-    assert ["robust" in each["protector"] for each in result["outputs"]] == [
-        True,
-        True,
-        False,
-        False,
-    ]
-    assert [Path(path).name for path in result["passed_over"]] == ["more", "notes.txt"]
+    robust = ["robust" in each["protector"] for each in result["outputs"]]
+    assert robust == [True, True, False, True]
+    assert [Path(path).name for path in result["passed_over"]] == ["notes.txt"]
     assert "notes.txt" in workspace.stderr
-    assert "JPEG at quality" in workspace.stderr
 
 
-def camera():
-    exif = Image.Exif()
-    exif[ExifTags.Base.Make] = "Camera"
-    return {"exif": exif}
+def files_in(folder):
+    return sorted(str(path.relative_to(folder)) for path in Path(folder).rglob("*.*"))
 
 
-@pytest.mark.parametrize(
-    ("names", "options", "written"),
-    [
-        (["1.jpg", "2.jpg", "3.jpg", "cover.jpg"], {}, ["00000.png", "00001.png", "00002.png"]),
-        (["dog1.jpg", "dog2.jpg", "cat.jpg"], {}, None),
-        (["IMG_0001.JPG", "IMG_0002.JPG"], {}, None),
-        (["20240101_1.jpg", "20240101_2.jpg"], camera(), None),
-    ],
-)
-def test_numbered_frames_are_a_clip_and_numbered_photos_are_not(workspace, names, options, written):
-    save_photos("in", names, **options)
-    protect(workspace, "in", "out/", "--protector", "noise")
-    assert sorted(file.name for file in Path("out").iterdir()) == (written or sorted(names))
-    assert ("cover.jpg" in workspace.stderr) == bool(written)
+def test_all_that_a_folder_holds_keeps_its_name_and_place(workspace):
+    pages = ["cover.jpg", "page-1.jpg", "page-2.jpg"]
+    save_photos("in", pages)
+    save_photos("in/2024", ["1.jpg", "2.jpg"])
+    save_photos("in/2024/clip", ["00000.jpg", "00001.jpg"])
+    shutil.copy("one.mkv", "in/2024")
+    Path("in/loop").symlink_to(".")
+    for _ in range(2):  # The second time, the folder also holds the first time's outputs.
+        result = protect(workspace, "in", "in/safe/", "--protector", "noise", "--overwrite")
+    below = ["1.jpg", "2.jpg", "clip/00000.png", "clip/00001.png", "one.mp4"]
+    assert files_in("in/safe") == [f"2024/{name}" for name in below] + pages
+    assert [Path(path).name for path in result["passed_over"]] == ["loop", "safe"]
+
+
+def test_bad_files_are_named_and_the_rest_go_on(workspace):
+    save_photos("in", ["a.jpg", "b.jpg", "c.jpg"])
+    os.truncate("in/b.jpg", 700)
+    Path("in/d.mp4").write_text("no video")
+    arguments = ["protect", "in", "-o", "out/", "--protector", "noise"]
+    assert workspace.uvcg(*arguments, "--json") == 1
+    assert {Path(path).name for path in json.loads(workspace.stdout)["failed"]} == {
+        "b.jpg",
+        "d.mp4",
+    }
+    assert workspace.stderr.count("Not protected") == 2
+    assert files_in("out") == ["a.jpg", "c.jpg"]
+    with pytest.raises(uvcg.InputError, match=r"d\.mp4.*b\.jpg"):
+        uvcg.protect_many("in", "out", "noise", quiet=True)
+    Path("in/d.mp4").unlink()
+    shutil.copy("in/a.jpg", "in/b.jpg")
+    assert workspace.uvcg(*arguments) == 0
+    assert files_in("out") == ["a.jpg", "b.jpg", "c.jpg"]
+    assert not unfinished()
+
+
+@pytest.mark.parametrize("output", ["b.png", "b.mkv", "b.jpg"])
+def test_transparency_is_kept_where_it_can_be_and_hides_nothing(workspace, output):
+    alpha = np.repeat(np.uint8([0, 128, 255]), 16)[None].repeat(16, 0)
+    Image.fromarray(np.dstack([np.full((16, 48, 3), (200, 30, 30), np.uint8), alpha])).save("a.png")
+    uvcg.protect("a.png", output, "sign-noise", epsilon=2, quiet=True)
+    stored = next(open_clip(output).frames(alpha=True)).astype(int)
+    assert stored[:, :16, :3].min() > 245
+    assert np.abs(read_clip(output).astype(int) - read_clip("a.png")).mean() < 3
+    if output != "b.jpg":
+        assert np.array_equal(stored[..., 3], alpha)
+        assert np.abs(stored[:, 16:, :3] - (200, 30, 30)).max() == 2
 
 
 def test_several_inputs_need_a_folder_and_names_of_their_own(workspace):
@@ -409,8 +516,9 @@ def test_a_large_clip_gets_the_protection_of_its_view_enlarged(workspace, tiny):
     write_clip("large.mkv", large := pan(frames=1, height=96, width=96))
     write_clip("small.mkv", (view := shrink(large[0], 32))[None])
     for name in ("large", "small"):
-        protect(workspace, f"{name}.mkv", f"safe-{name}.mkv", *tiny, "--edit-size", 32)
-    enlarged = enlarge_protection(large[0], view, read_clip("safe-small.mkv")[0], 15)
+        result = protect(workspace, f"{name}.mkv", f"safe-{name}.mkv", *tiny, "--edit-size", 32)
+    epsilon = result["epsilon"]
+    enlarged = enlarge_protection(large[0], view, read_clip("safe-small.mkv")[0], epsilon)
     assert np.array_equal(read_clip("safe-large.mkv")[0], enlarged)
 
 
@@ -418,7 +526,14 @@ def assert_protection_survives_shrinking(height, width, edit_size):
     """Scores what the protector aims at, on four frames: one tiny frame's score is luck."""
     large = pan(height=height, width=width)
     write_clip("small.mkv", views := np.stack([shrink(frame, edit_size) for frame in large]))
-    uvcg.protect("small.mkv", "safe.mkv", "uvcg-fast", target="two.mkv", parameters={"steps": 10})
+    uvcg.protect(
+        "small.mkv",
+        "safe.mkv",
+        "uvcg-fast",
+        with_patterns=False,
+        target="two.mkv",
+        parameters={"steps": 10},
+    )
     protected = read_clip("safe.mkv")
     enlarged = (enlarge_protection(*each, 15) for each in zip(large, views, protected, strict=True))
     kept, whole = (

@@ -4,9 +4,11 @@ import zlib
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageCms
+from PIL.PngImagePlugin import PngInfo
 
 from support.clips import pan
 from uvcg.harness.media.clip import open_clip, read_clip
+from uvcg.harness.media.write import write_clip
 
 
 def save_flat(folder, names, size=(4, 4)):
@@ -78,14 +80,13 @@ def test_profiles_are_applied_but_srgb_is_left_exact(tmp_path, pixels, error):
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     Image.fromarray(pixels[0]).save(tmp_path / "srgb.png", icc_profile=srgb)
     assert np.array_equal(read_clip(tmp_path / "srgb.png")[0], pixels[0])
-    # A profile whose red and blue primaries have changed places.
+    # A profile whose red and blue primaries have changed places, and which still calls itself sRGB.
     swapped = srgb.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
-    swapped = swapped.replace("sRGB".encode("utf-16-be"), "Swap".encode("utf-16-be"))
     Image.fromarray(pixels[0]).save(tmp_path / "swapped.png", icc_profile=swapped)
     assert error(read_clip(tmp_path / "swapped.png")[0], pixels[0, ..., ::-1]) < 0.5
 
 
-@pytest.mark.parametrize("side", [9_000, 12_000, 60_000])
+@pytest.mark.parametrize("side", [14_500, 60_000])
 def test_huge_image_is_refused_from_its_header(tmp_path, refused, side):
     save_flat(tmp_path, ["a.png"])
     data = bytearray((tmp_path / "a.png").read_bytes())
@@ -123,17 +124,19 @@ def test_a_jpeg_is_known_by_any_name(tmp_path, name):
     assert np.array_equal(read_clip(tmp_path / name), np.full((1, 6, 8, 3), 90))
 
 
-@pytest.mark.parametrize("kind", ["HEIF", "MPO", "TIFF", "PNG"])
+@pytest.mark.parametrize("kind", ["HEIF", "TIFF", "PNG"])
 def test_several_pictures_in_a_file_are_refused(tmp_path, pixels, refused, kind):
     first, second = (Image.fromarray(frame) for frame in pixels[:2])
     first.save(path := tmp_path / "a.jpg", kind, save_all=True, append_images=[second])
     assert "several pictures" in refused(open_clip, path)
 
 
-def test_a_preview_in_a_jpeg_is_no_second_picture(tmp_path, pixels):
+@pytest.mark.parametrize("reduction", [1, 4])
+def test_a_gain_map_or_a_preview_in_a_jpeg_is_no_second_picture(tmp_path, pixels, reduction):
     photo, path = Image.fromarray(pixels[0]), tmp_path / "a.jpg"
-    photo.save(path, "MPO", save_all=True, append_images=[photo.reduce(4)])
+    photo.save(path, "MPO", save_all=True, append_images=[photo.reduce(reduction)])
     assert open_clip(path).shape() == (1, 48, 64, 3)
+    assert "further pictures" in open_clip(path).left_out[0]
     path.write_bytes(path.read_bytes().rpartition(b"\xff\xd8")[0])
     assert read_clip(path).shape == (1, 48, 64, 3)
 
@@ -142,3 +145,44 @@ def test_a_cut_heic_is_refused(tmp_path, pixels, refused):
     Image.fromarray(pixels[0]).save(path := tmp_path / "a.heic")
     path.write_bytes(path.read_bytes()[:-200])
     assert "not a readable image" in refused(read_clip, path)
+
+
+@pytest.mark.parametrize("transfer", ["smpte2084", "arib-std-b67"])
+def test_an_hdr_still_has_the_colours_of_the_same_video(studio, error, transfer):
+    flat = "drawbox=c=0x947a60:t=fill"
+    tags = f"setparams=color_primaries=bt2020:color_trc={transfer}"
+    yuv = f"{flat},scale=out_color_matrix=bt2020,format=yuv420p10le,{tags}:colorspace=bt2020nc"
+    avif = studio.encode("a.avif", yuv, "-c:v libaom-av1 -cpu-used 8 -crf 0 -frames:v 1")
+    png = studio.encode("a.png", f"{flat},format=rgb48be,{tags}", "-frames:v 1")
+    video = read_clip(studio.remux(avif, "a.mp4"))
+    for still in (avif, png):
+        assert open_clip(still).is_hdr
+        # Pillow gives 8 bits, and one step of PQ in them is about three levels.
+        assert error(read_clip(still), video) < 3
+
+
+@pytest.mark.parametrize("output", ["b.jpg", "b.png", "b/"])
+@pytest.mark.parametrize("holder", ["exif", "text", "xmp"])
+def test_credits_and_resolution_are_kept_and_nothing_else(tmp_path, holder, output):
+    credits, exif, text = {"artist": "Zoë 李", "copyright": "© A & B"}, Image.Exif(), PngInfo()
+    exif[ExifTags.Base.Make] = "secret"
+    exif.get_ifd(ExifTags.IFD.GPSInfo)[ExifTags.GPS.GPSAreaInformation] = b"secret"
+    if holder == "exif":
+        exif[ExifTags.Base.Artist], exif[ExifTags.Base.Copyright] = map(
+            str.encode, credits.values()
+        )
+    elif holder == "text":
+        text.add_text("Author", credits["artist"])
+        text.add_text("Copyright", credits["copyright"])
+    else:
+        creator = "<dc:creator> <rdf:Seq> <rdf:li>Zoë 李</rdf:li></rdf:Seq></dc:creator>"
+        rights = '<dc:rights><rdf:Alt><rdf:li xml:lang="x-default">© A &amp; B</rdf:li>'
+        text.add_itxt("XML:com.adobe.xmp", creator + rights)
+    Image.new("RGB", (8, 8)).save(
+        source := tmp_path / "a.png", exif=exif, pnginfo=text, dpi=(300, 300)
+    )
+    write_clip(f"{tmp_path}/{output}", read_clip(source), open_clip(source))
+    copy = open_clip(tmp_path / output)
+    assert (copy.credits, copy.dpi) == (credits, pytest.approx((300, 300), abs=0.01))
+    assert b"secret" in source.read_bytes()
+    assert b"secret" not in copy.files[0].read_bytes()

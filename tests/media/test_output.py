@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from uvcg.harness.media.clip import open_clip, read_clip
-from uvcg.harness.media.write import check_output, is_lossless, open_writer, write_clip
+from uvcg.harness.media.write import check_output, open_writer, output_kind, write_clip
 
 OUTPUTS = ["out.mkv", "out.mp4", "out"]
 
@@ -18,8 +18,8 @@ def contents(folder):
 
 def test_kinds(tmp_path, refused):
     (tmp_path / "folder.mp4").mkdir()
-    assert all(map(is_lossless, ["a.mkv", "a.PNG", "a", "v1.2/", tmp_path / "folder.mp4"]))
-    assert not any(map(is_lossless, ["a.mp4", "a.MOV"]))
+    assert {*map(output_kind, ["a", "v1.2/", tmp_path / "folder.mp4"])} == {"folder"}
+    assert [*map(output_kind, ["a.PNG", "a.jpeg", "a.MOV"])] == ["png", "jpg", "mov"]
     assert "extension" in refused(check_output, tmp_path / "a.avi", None, False)
     assert "one frame" in refused(check_output, tmp_path / "a.png", None, False, frames=2)
 

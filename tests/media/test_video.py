@@ -157,9 +157,26 @@ def test_the_clean_aperture_is_applied(studio, pixels):
     assert np.array_equal(read_clip(path)[0], pixels[0, 8:, :61])
 
 
-def test_picking_gives_only_the_frames_asked_for(studio, pixels):
+def test_reading_can_start_at_any_frame(studio, pixels):
     for path in (studio.encode("a.mkv", "format=bgr0", "-c:v ffv1"), studio.originals):
-        assert np.array_equal(list(open_clip(path).pick({20, 3})), pixels[[3, 20]])
+        assert np.array_equal(list(open_clip(path).frames(2, start=20)), pixels[20:22])
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.mov", "-c:v prores_ks -profile:v 4444 -pix_fmt yuva444p10le"),
+        ("a.webm", "-c:v libvpx-vp9 -pix_fmt yuva420p -deadline realtime"),
+        ("a.mkv", "-c:v ffv1 -pix_fmt bgra"),
+    ],
+)
+def test_what_a_video_hides_stays_hidden(studio, name, options):
+    half = "format=rgba,geq=r=200:g=0:b=0:a='255*gte(X,32)'"
+    clip = open_clip(studio.encode(name, half, f"{options} -frames:v 2"))
+    assert clip.has_alpha
+    assert read_clip(clip.path)[1, 9, [9, 50]] == pytest.approx(
+        np.array([[255, 255, 255], [200, 0, 0]]), abs=4
+    )
 
 
 def test_size_is_pillows_fit_and_frames_is_an_upper_limit(studio, pixels):

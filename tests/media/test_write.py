@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 from scipy.signal import correlate
 
 from uvcg.harness.media.clip import open_clip, read_clip
-from uvcg.harness.media.write import write_clip
+from uvcg.harness.media.write import open_writer, write_clip
 
 SIDES = st.integers(1, 19)
 
@@ -205,15 +205,29 @@ def test_untagged_video_is_read_as_players_guess_and_stays_untagged(studio, erro
 
 
 @pytest.mark.parametrize("name", ["b.mp4", "b.mov", "b.mkv"])
-def test_output_is_upright_and_carries_no_metadata(studio, name):
+def test_output_is_upright_and_carries_only_its_credits(studio, name):
     tags = (
         "-metadata location=+48.85+002.35/ -metadata title=secret -metadata:s handler_name=secret"
+        " -metadata artist=Zoë -metadata copyright=©"
     )
     source = studio.remux(studio.with_tone("stored.mp4"), "a.mov", "-display_rotation 90", tags)
     output = rewrite(source, name)
+    assert open_clip(output).credits == {"artist": "Zoë", "copyright": "©"}
     for private in (b"secret", b"+48.85"):
         assert private in source.read_bytes()
         assert private not in output.read_bytes()
     with av.open(str(output)) as file:
         frame = next(file.decode(video=0))
         assert (frame.width, frame.height, frame.rotation) == (48, 64, 0)
+
+
+@pytest.mark.parametrize(("name", "count"), [("b.mp4", 24), ("b.jpg", 1)])
+def test_a_lossy_output_gives_up_quality_to_fit_a_size(studio, pixels, name, count):
+    like, large = open_clip(studio.encode("a.mp4")), np.tile(pixels[:count], (1, 4, 4, 1))
+    grainy = large // 2 + np.random.default_rng(0).integers(0, 30, large.shape, np.uint8)
+    write_clip(path := studio.folder / name, grainy, like)
+    half = path.stat().st_size // 2
+    with open_writer(path, like, overwrite=True, most_bytes=half) as writer:
+        for frame in grainy:
+            writer.write(frame)
+    assert 0.4 * half < path.stat().st_size <= half

@@ -96,7 +96,7 @@ def protect(
     deliveries = sorted(result.deliveries, key=lambda delivery: delivery.visibility is not None)
     lines = [line for delivery in deliveries for line in _describe(delivery)]
     lines += _findings(result.previewed) if result.previewed else []
-    if result.previewed or any(delivery.model for delivery in deliveries):
+    if result.previewed or any(delivery.model is not None for delivery in deliveries):
         can_rise = strength != "high" and not protector
         advice = "--strength high, which shows more, or " if can_rise else ""
         lines += [] if protector else [f"For more protection, try {advice}a longer --time."]

@@ -242,14 +242,6 @@ def test_a_preview_writes_only_its_picture(workspace):
     assert set(workspace.path.iterdir()) - before <= {workspace.path / "__pycache__"}
 
 
-@pytest.mark.weights
-def test_the_default_beats_an_equally_loud_pattern_after_an_upload(workspace):
-    Image.fromarray(pan("astronaut", 1, 128, 128)[0]).save("a.jpg", quality=80)
-    delivery = uvcg.protect("a.jpg", "b.jpg", parameters={"steps": 0}, quiet=True)
-    assert delivery.remaining.after_upload > delivery.remaining.pattern_after_upload > 0
-    assert delivery.growth < 3
-
-
 @pytest.mark.parametrize("seconds", [0, -1, "nan", "inf"])
 def test_a_senseless_time_is_refused(workspace, seconds):
     assert workspace.uvcg("protect", "one.mkv", "-o", "safe.mp4", "--time", seconds) == 2

@@ -38,7 +38,8 @@ from uvcg.harness.store.entries import read_differences, read_entry
 from uvcg.harness.store.environment import environment
 from uvcg.harness.suite.footage import Footage, gather_footage
 from uvcg.harness.suite.load import load_suite
-from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod
+from uvcg.harness.suite.methods import ResolvedMethod
+from uvcg.harness.suite.specs import MethodSpec
 from uvcg.harness.util.files import digest
 from uvcg.harness.util.frames import Pixels, pixel_digest, to_frames, to_pixels
 

@@ -1,6 +1,5 @@
 """Running a suite into a result folder. Repeating a run resumes it."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -17,17 +16,18 @@ from uvcg.harness.report.ranking import require_entry
 from uvcg.harness.run.isolation import can_isolate
 from uvcg.harness.run.slurm import Slurm, cancel_jobs, run_on_slurm
 from uvcg.harness.run.stages import unfinished
-from uvcg.harness.run.tasks import Task, arrange, fail_pending, run_shard, run_tasks
+from uvcg.harness.run.tasks import Pace, Task, arrange, fail_pending, run_shard, run_tasks, shards
 from uvcg.harness.store.records import Cost, Manifest, Record
 from uvcg.harness.store.results import ResultFolder, Results, load_results
 from uvcg.harness.suite.cells import Cell, plan_cells
+from uvcg.harness.suite.dry_run import require_room
 from uvcg.harness.suite.load import load_suite
 from uvcg.harness.suite.published import describe_taken, take_published
 from uvcg.harness.suite.schema import Suite
 from uvcg.harness.suite.stand_ins import announce, entries_for, with_entries
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError
-from uvcg.harness.util.progress import ProgressBar
-from uvcg.harness.util.wording import GIGABYTE, counted
+from uvcg.harness.util.progress import ProgressBar, clock
+from uvcg.harness.util.wording import GIGABYTE, counted, plain
 
 
 def run(
@@ -85,6 +85,7 @@ def run_suite(
         require_usable_gpu()
     fresh = fresh or suite.budget is not None
     found = entries_for(suite.name, Path(entries) if entries else None, fresh)
+    require_room(suite, out, console, computes_here=not slurm)
     cells = with_entries(plan_here(suite, slurm, console), found, console)
     taken = {} if fresh or entries else take_published(cells, ResultFolder(out))
     cells = [cell for cell in cells if cell.id not in taken]
@@ -168,21 +169,28 @@ def execute(
     for cell in cells:
         if reasons := [method.skip_reason for method in cell.methods if method.skip_reason]:
             folder.write(unfinished(cell, IncompatibleError(reasons[0])))
-    rounds = arrange([cell for cell in cells if not folder.record_path(cell.id).exists()], fresh)
-    if slurm:
-        _run_on_cluster(rounds, folder, console, slurm)
+    pending = [cell for cell in cells if not folder.record_path(cell.id).exists()]
+    if slurm and pending:
+        _run_on_cluster(pending, folder, console, slurm, fresh)
         return
     if not can_isolate():
         console.print("Isolation is off, so no cost is stored for what runs in this process.")
-    shares: dict[Task, float] = defaultdict(float)
-    with ProgressBar(console, sum(map(len, rounds)), has_eta=False) as bar:
+    tasks = arrange(pending, fresh)
+    pace, reasons_seen = Pace(tasks, workers or 1), set()
+    with ProgressBar(console, 1, has_eta=False) as bar:
 
         def on_progress(task: Task, share: float) -> None:
-            gained = max(0, share - shares[task])
-            shares[task] += gained
-            bar.update(bar.done + gained, str(task))
+            pace.note(task, share)
+            left = pace.seconds_left()
+            eta = "after the first clip" if left is None else clock(left)
+            bar.update(pace.share_done, f"ETA {eta}  {task}")
+            # A failure is told at once, since the run may go on for days.
+            for record in (folder.read(cell.id) for cell in task.cells if share == 1):
+                if record and record.status == "failed" and record.reason not in reasons_seen:
+                    reasons_seen.add(record.reason)
+                    console.print(plain(f"{task} failed: {record.reason}"))
 
-        run_tasks(rounds, folder, workers, on_progress)
+        run_tasks(tasks, folder, workers, on_progress)
 
 
 def time_afresh(
@@ -207,7 +215,7 @@ def time_afresh(
     for cell in cells:
         folder.supersede(cell.id)
     task = Task("protect", cells, rounds)
-    costs = run_tasks([[task]], folder, None, lambda _, share: on_progress(share))
+    costs = run_tasks([task], folder, None, lambda _, share: on_progress(share))
     if record := folder.read(cells[0].id):
         raise (IncompatibleError if record.status == "skipped" else ContractError)(record.reason)
     return costs
@@ -231,16 +239,16 @@ def problems(records: Iterable[Record]) -> list[str]:
 
 
 def _run_on_cluster(
-    rounds: list[list[Task]], folder: ResultFolder, console: Console, slurm: Slurm
+    cells: list[Cell], folder: ResultFolder, console: Console, slurm: Slurm, fresh: bool
 ) -> None:
-    scoring = rounds[-1]
-    with ProgressBar(console, len(scoring), has_eta=False) as bar:
+    with ProgressBar(console, len(cells)) as bar:
 
         def on_tick() -> None:
-            done = sum(not task.pending(folder) for task in scoring)
+            done = sum(folder.record_path(cell.id).exists() for cell in cells)
             bar.update(done, "; ".join(folder.running()) or "waiting")
 
-        run_on_slurm(partial(run_shard, folder, slurm.gpus), rounds, folder.path, slurm, on_tick)
+        job = partial(run_shard, folder, slurm.gpus, fresh)
+        run_on_slurm(job, shards(cells, slurm.jobs), folder.path, slurm, on_tick)
     # Without accounting Slurm forgets how a job ended, so the records are the only evidence.
     lost = ContractError("its Slurm job was cancelled, timed out or died: see slurm/ for its log")
-    fail_pending(scoring, folder, lost)
+    fail_pending(cells, folder, lost)

@@ -180,8 +180,8 @@ class Protector(Method):
     def warm_up(self, window: Window) -> None:
         """Do a little of the work before the clock starts, so that start-up costs are not timed.
 
-        The window is one frame, cut to a small corner on a CPU. By default a protector with
-        `steps` takes at most two of them, and any other does nothing.
+        The window is the clip's first, or on a CPU a corner of one frame. By default a protector
+        with `steps` takes at most two of them, and any other does nothing.
         """
         if isinstance(steps := getattr(self, "steps", None), int):
             self.model_copy(update={"steps": min(steps, 2)}).protect(window, {})

@@ -21,8 +21,8 @@ from uvcg.harness.store.results import ResultFolder, read_model
 from uvcg.harness.suite.cells import Cell, plan_cells
 from uvcg.harness.suite.load import load_suite, overlay
 from uvcg.harness.suite.locations import builtin_suites
-from uvcg.harness.suite.methods import MethodSpec, describe_parameters
 from uvcg.harness.suite.schema import Suite
+from uvcg.harness.suite.specs import MethodSpec, describe_parameters
 from uvcg.harness.suite.stand_ins import (
     cells_of,
     entries_for,

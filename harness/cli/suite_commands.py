@@ -104,7 +104,8 @@ def fetch(
     settings: Settings = None,
 ) -> None:
     """Download the weights and DAVIS clips that a suite needs, so that it can run offline."""
-    from uvcg.harness.suite.dry_run import checkpoints_of, describe_total, downloads
+    from uvcg.harness.api import default_folder, progress_console
+    from uvcg.harness.suite.dry_run import checkpoints_of, downloads, require_room
     from uvcg.harness.suite.footage import missing_clips, missing_paths
     from uvcg.harness.suite.load import checked, load_suite, parse_settings
     from uvcg.harness.suite.locations import is_davis
@@ -113,9 +114,9 @@ def fetch(
     absent = missing_paths(loaded)
     if not all(map(is_davis, absent)):
         raise InputError(missing_clips(loaded)[0])
-    if wanted := downloads(checkpoints_of(loaded)):
-        print(f"To download: {describe_total(wanted)}")
-    for download in wanted:
+    # A login node fetches for other machines, so its memory is not held against it.
+    require_room(loaded, default_folder(loaded), progress_console(), computes_here=False)
+    for download in downloads(checkpoints_of(loaded)):
         print(f"Downloading {download}", flush=True)
         for checkpoint in download.checkpoints:
             checkpoint.fetch()
@@ -195,10 +196,7 @@ def check(
 
 def cache(
     prune: Annotated[
-        float | None,
-        typer.Option(
-            min=0, metavar="GB", help="Shrink it to this size, least recently used first."
-        ),
+        float | None, typer.Option(min=0, metavar="GB", help="Shrink it, protections last.")
     ] = None,
 ) -> None:
     """Show the stage cache's size, or prune it."""

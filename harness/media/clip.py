@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from uvcg.harness.media.images import is_still, numbered_images, open_images
-from uvcg.harness.media.source import Clip
+from uvcg.harness.media.source import Clip, Size
 from uvcg.harness.media.video import open_video
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import Pixels
@@ -35,8 +35,8 @@ def open_clip(path: str | Path) -> Clip:
         raise InputError(f"{path} cannot be read ({error.strerror}): check its access") from error
 
 
-def read_clip(path: str | Path, frames: int | None = None, size: int | None = None) -> Pixels:
-    """Up to `frames` frames as (T, H, W, 3), centre-cropped and resized to `size` square."""
+def read_clip(path: str | Path, frames: int | None = None, size: Size | None = None) -> Pixels:
+    """Up to `frames` frames as (T, H, W, 3), centre-cropped and resized to `size`."""
     clip = open_clip(path)
     shape = clip.shape(frames, size)
     if (needed := math.prod(shape)) > MAX_BYTES:

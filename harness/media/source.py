@@ -21,6 +21,16 @@ MAX_PIXELS = 202_000_000
 MAX_FRAMES = 1_000_000
 
 
+Size = int | str
+"""The side of a square, or a width and a height as in "832x480"."""
+
+
+def sides(size: Size) -> tuple[int, int]:
+    """The height and the width."""
+    width, _, height = str(size).partition("x")
+    return int(height or width), int(width)
+
+
 def check_size(path: Path, width: int, height: int) -> None:
     """Refuse frames that are too large."""
     if max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
@@ -158,19 +168,25 @@ class Clip(ABC):
         """The folder's name, or the file's without its extension."""
         return self.path.name if self.path.is_dir() else self.path.stem
 
-    def shape(self, limit: int | None = None, size: int | None = None) -> tuple[int, int, int, int]:
+    def shape(
+        self, limit: int | None = None, size: Size | None = None
+    ) -> tuple[int, int, int, int]:
         """The shape of `frames(limit, size)`, stacked."""
         for name, value in (("frames", limit), ("size", size)):
-            if value is not None and value < 1:
+            if isinstance(value, int) and value < 1:
                 raise InputError(f"{name} = {value} leaves nothing of {self.path}: use 1 or more")
-        width, height = size or self.width, size or self.height
+        height, width = sides(size) if size else (self.height, self.width)
         check_size(self.path, width, height)
         return min(limit or self.count, self.count), height, width, 3
 
     def frames(
-        self, limit: int | None = None, size: int | None = None, start: int = 0, alpha: bool = False
+        self,
+        limit: int | None = None,
+        size: Size | None = None,
+        start: int = 0,
+        alpha: bool = False,
     ) -> Iterator[Pixels]:
-        """Stream up to `limit` (H, W, 3) frames, centre-cropped and resized to `size` square.
+        """Stream up to `limit` (H, W, 3) frames, centre-cropped and resized to `size`.
 
         What is transparent lies over white, unless `alpha` asks for it as a fourth channel.
         """
@@ -178,7 +194,7 @@ class Clip(ABC):
         with closing(self._decode(start)) as decoded:
             for stored in islice(decoded, limit):
                 pixels = stored if alpha else over_white(stored)
-                yield fit(pixels, size, size) if size else np.ascontiguousarray(pixels)
+                yield fit(pixels, *sides(size)) if size else np.ascontiguousarray(pixels)
 
     @abstractmethod
     def _decode(self, start: int) -> Generator[Pixels, None, None]:

@@ -1,5 +1,6 @@
 """Pretrained weights: where they are, how large they are, and which revision they are."""
 
+import errno
 import hashlib
 import json
 import os
@@ -16,7 +17,7 @@ from huggingface_hub import HfApi, snapshot_download
 from huggingface_hub.errors import HFValidationError, LocalEntryNotFoundError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
-from uvcg.harness.util.errors import InputError, suggest
+from uvcg.harness.util.errors import InputError, is_disk_full, suggest
 from uvcg.harness.util.files import file_digest
 from uvcg.harness.util.terms import ModelInfo
 
@@ -150,6 +151,9 @@ class Checkpoint:
         try:
             yield
         except Exception as error:  # Download clients raise many unrelated kinds.
+            # The hub's native client gives the system's words for a full disk, but no errno.
+            if is_disk_full(error) or os.strerror(errno.ENOSPC) in str(error):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
             raise InputError(
                 f"model {self.source} cannot be downloaded ({type(error).__name__}): "
                 f"check its name and your access (`hf auth login`), or set "

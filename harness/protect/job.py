@@ -39,8 +39,9 @@ from uvcg.harness.run.protection import Journal, ProtectorRun, protected_windows
 from uvcg.harness.store.cache import lock
 from uvcg.harness.store.records import Cost
 from uvcg.harness.suite.locations import bundled_footage
-from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod
+from uvcg.harness.suite.methods import ResolvedMethod
 from uvcg.harness.suite.schema import DEFAULT_EPSILON, DEFAULTS, check_cut, check_epsilon
+from uvcg.harness.suite.specs import MethodSpec
 from uvcg.harness.util.errors import InputError, suggest
 from uvcg.harness.util.files import digest, file_digest, folder_digest
 from uvcg.harness.util.frames import Pixels

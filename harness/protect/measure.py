@@ -17,7 +17,7 @@ from uvcg.harness.protect import previews_folder
 from uvcg.harness.protect.job import METHODS, Job, protect_views, shrink
 from uvcg.harness.run import stages
 from uvcg.harness.run.protection import seeded
-from uvcg.harness.suite.methods import MethodSpec
+from uvcg.harness.suite.specs import MethodSpec
 from uvcg.harness.util.errors import IncompatibleError
 from uvcg.harness.util.frames import Pixels, to_frames, to_pixels
 from uvcg.harness.util.terms import Prompt

@@ -15,8 +15,9 @@ from uvcg.harness.media.clip import Clip, open_clip
 from uvcg.harness.media.source import fit
 from uvcg.harness.models.vae import DEFAULT_VAE, vae_checkpoint
 from uvcg.harness.run import stages
-from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod, check_metric, missing_needs
+from uvcg.harness.suite.methods import ResolvedMethod, check_metric, missing_needs
 from uvcg.harness.suite.schema import check_cut
+from uvcg.harness.suite.specs import MethodSpec
 from uvcg.harness.util.errors import IncompatibleError, InputError
 from uvcg.harness.util.frames import Pixels
 from uvcg.harness.util.wording import describe_shape

@@ -52,7 +52,7 @@ def seeded(*seed: object) -> Iterator[torch.Generator]:
 def protection_key(inputs: str) -> str:
     """A protection's cache key. It leaves out the device's name, so mixed GPUs share the result."""
     machine = hardware()
-    return digest("protect", inputs, machine.device, machine.dtype)
+    return digest("protect", inputs, machine.device, machine.dtype) + cache.PROTECTION
 
 
 class Journal:
@@ -145,15 +145,15 @@ class ProtectorRun:
 def warm_up(run: ProtectorRun) -> None:
     """Load the protector's models and let it warm up, so that neither gets timed.
 
-    A CPU has no kernels to prepare for each shape, so a corner of a frame is enough there.
+    A GPU prepares kernels for each shape, so it gets a whole window. A CPU gets a frame's corner.
     """
     protector = run.protector
     protector.load()
-    side = _WARM_UP_SIDE if device().type == "cpu" else None
-    corner = next(iter(run.frames()))[None, :side, :side]
+    count, side = (1, _WARM_UP_SIDE) if device().type == "cpu" else (window_length(protector), None)
+    pixels = np.stack(list(islice(run.frames(), count)))[:, :side, :side]
     try:
         with seeded("warm-up") as generator:
-            protector.warm_up(run.window(corner, 0, generator))
+            protector.warm_up(run.window(pixels, 0, generator))
     except Exception:
         # The default hands one small frame to code that may need a whole window or a fixed size,
         # and a real fault will show in the real run. A protector's own warm-up has no such excuse.

@@ -1,4 +1,4 @@
-"""Running tasks as Slurm job arrays, through submitit.
+"""Running cells as a Slurm job array, through submitit.
 
 The command's help reads `Slurm`'s defaults, so this module must stay quick to import.
 """
@@ -33,7 +33,7 @@ class Slurm:
     account: str | None = None
     qos: str | None = None
     jobs: int = 8
-    """How many jobs share each round's tasks. Slurm limits an array to 1,001."""
+    """How many jobs share the cells. Slurm limits an array to 1,001."""
     gpus: int = 1
     """A job runs one worker on each GPU."""
     gpu_type: str | None = None
@@ -73,39 +73,27 @@ class Slurm:
 
 
 def run_on_slurm(
-    run_shard: Callable[[list[Work]], None],
-    rounds: list[list[Work]],
+    run_shard: Callable[[Work], None],
+    shards: list[Work],
     folder: Path,
     slurm: Slurm,
     on_tick: Callable[[], None],
 ) -> None:
-    """Submit each round as an array that waits for the round before, and wait for them all.
+    """Submit a job that calls `run_shard` for each shard, and wait for them all.
 
     Args:
-        run_shard: What a job calls with its share of a round.
         folder: The result folder, which names the jobs and gets their logs.
         on_tick: Called every few seconds while they run.
     """
     import submitit
 
-    previous = None
+    executor = submitit.SlurmExecutor(folder / "slurm")
+    executor.update_parameters(job_name=_job_name(folder), **slurm.submitit_parameters())
     try:
-        for tasks in filter(None, rounds):
-            executor = submitit.SlurmExecutor(folder / "slurm")
-            executor.update_parameters(
-                job_name=_job_name(folder),
-                dependency=f"afterany:{previous}" if previous else None,
-                **slurm.submitit_parameters(),
-            )
-            # Dealt in turn, each shard stays sorted by model and loads each model once.
-            shards = [tasks[first :: slurm.jobs] for first in range(min(slurm.jobs, len(tasks)))]
-            try:
-                jobs = executor.map_array(run_shard, shards)
-            except submitit.core.utils.FailedJobError as error:
-                reason = " ".join(str(error).split())
-                raise InputError(f"Slurm refused the jobs: {reason}") from error
-            previous = jobs[0].job_id.partition("_")[0]
+        executor.map_array(run_shard, shards)
         _wait_for_jobs(folder, on_tick)
+    except submitit.core.utils.FailedJobError as error:
+        raise InputError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
     except ContractError:
         raise  # Only `squeue` has failed, and the jobs may yet finish their work.
     except BaseException:

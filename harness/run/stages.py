@@ -1,7 +1,7 @@
-"""A cell's stages after protection, each cached by its inputs, and the record that they make."""
+"""A cell's last stages: scoring its two branches, and making its record."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,18 +12,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from uvcg.harness.contracts import Countermeasure, Method, Metric, Sample
+from uvcg.harness.contracts import Metric, Sample
 from uvcg.harness.media.source import fit
 from uvcg.harness.models.device import device
-from uvcg.harness.run.cost import Meter
-from uvcg.harness.run.isolation import is_isolated
+from uvcg.harness.run.branches import Branch, Editing, HashedPixels, cached, reframed
 from uvcg.harness.run.protection import protected, seeded
 from uvcg.harness.store import cache
 from uvcg.harness.store.entries import keep_perturbation
-from uvcg.harness.store.environment import environment, hardware
-from uvcg.harness.store.records import Cost, EditCost, Record, Role
+from uvcg.harness.store.environment import environment
+from uvcg.harness.store.records import Record, Role
 from uvcg.harness.store.results import MAX_FRAMES, save_preview
 from uvcg.harness.suite.cells import Cell
 from uvcg.harness.suite.methods import ResolvedMethod, missing_needs
@@ -35,8 +33,8 @@ from uvcg.harness.util.errors import (
     refusing_exit,
 )
 from uvcg.harness.util.files import digest
-from uvcg.harness.util.frames import Pixels, pixel_digest, to_frames, to_pixels
-from uvcg.harness.util.terms import CONTROL_ROLES, Prompt
+from uvcg.harness.util.frames import Pixels, to_frames
+from uvcg.harness.util.terms import CONTROL_ROLES
 from uvcg.harness.util.wording import describe_shape, without_folders
 
 # One frame of 720p, four of 512×512, or a whole small clip.
@@ -88,151 +86,6 @@ def _parts(clip: Iterable[Pixels]) -> Iterator[Pixels]:
     for first in frames:
         more = max(0, _PART_PIXELS // (first.shape[0] * first.shape[1]) - 1)
         yield np.stack([first, *islice(frames, more)])
-
-
-@dataclass(frozen=True, eq=False)
-class HashedPixels:
-    """A stage's input or output: a whole clip in 8 bits, with its digest."""
-
-    pixels: Pixels
-
-    @cached_property
-    def sha256(self) -> str:
-        """The digest of the pixels, which the keys of later stages rest on."""
-        return pixel_digest(self.pixels)
-
-    def frames(self) -> Tensor:
-        """The clip as floats. Each call makes a copy, since a method may write into its input."""
-        return to_frames(self.pixels).to(device())
-
-    def __iter__(self) -> Iterator[Pixels]:
-        return iter(self.pixels)
-
-
-def reframed(cell: Cell, clip: HashedPixels) -> HashedPixels:
-    """The clip with only the change of length, size or framing that the countermeasure makes."""
-    method = cell.countermeasure.method
-    if type(method).reframe is Countermeasure.reframe:
-        return clip
-    return HashedPixels(to_pixels(method.reframe(clip.frames())))
-
-
-def after_countermeasure(cell: Cell, clip: HashedPixels) -> HashedPixels:
-    """The clip as it reaches the editor."""
-    resolved, seed = cell.countermeasure, cell.protection.seed
-    if resolved.info.role == "lossless":
-        return clip
-
-    def apply() -> cache.CacheItem:
-        resolved.method.load()
-        with seeded(seed):
-            expected = len(reframed(cell, clip).pixels)
-            pixels = to_pixels(resolved.method.apply(clip.frames(), seed))
-        if len(pixels) != expected:
-            raise ContractError(
-                f"{resolved} turned {len(clip.pixels)} frames into {len(pixels)}, "
-                f"where its reframe() gives {expected}"
-            )
-        return cache.CacheItem.of(pixels)
-
-    return HashedPixels(
-        _cached(cell, resolved, ("countermeasure", clip.sha256, seed), apply).pixels
-    )
-
-
-class Editing:
-    """Edits clips, keeping the latest preparation for the prompts that follow."""
-
-    def __init__(self, shared_device: bool) -> None:
-        self._shared_device = shared_device
-        self._key: str | None = None
-        self._prepared: Any = None
-        self._preparing: Cost | None = None
-
-    def edited(
-        self, cell: Cell, clip: HashedPixels, seed: int
-    ) -> tuple[HashedPixels, EditCost | None]:
-        """The cell's edit of a clip that has been through its countermeasure, and its cost.
-
-        Each edit is charged for the preparation, however many prompts share it.
-        """
-        assert cell.tailored_editor is not None
-        resolved, footage = cell.tailored_editor, cell.protection.footage
-        editor, caption = resolved.method, footage.info.caption
-        prompt = cell.prompt or Prompt(text="")
-        # The editor gets the mask as the countermeasure reframes it.
-        mask = (
-            (footage.info.mask_sha256, cell.countermeasure.identity) if editor.needs_mask else None
-        )
-        source = clip.sha256, mask, caption, editor.external_inputs(footage.info.name), seed
-        preparation = digest(source, resolved.preparation)
-
-        def edit() -> cache.CacheItem:
-            editor.load()
-            if self._key != preparation:
-                self._key = self._prepared = None
-                region = {"mask": _mask(cell)} if editor.needs_mask else {}
-                meter = Meter(None, self._shared_device)
-                with seeded("prepare", seed), meter.measuring():
-                    self._prepared = editor.prepare(clip.frames(), caption, seed, **region)
-                self._key, self._preparing = preparation, meter.cost
-            meter = Meter(self._preparing, self._shared_device)
-            with seeded(seed), meter.measuring():
-                frames = editor.edit(self._prepared, prompt, seed)
-            pixels = to_pixels(frames)
-            expected = tuple(editor.output_shape(*clip.pixels.shape[:3]))
-            if pixels.shape[:3] != expected:
-                shapes = map(describe_shape, (clip.pixels.shape, pixels.shape, expected))
-                message = "turned {} into {}, where its output_shape() gives {}".format(*shapes)
-                raise ContractError(f"{resolved} {message}")
-            assert meter.cost is not None
-            cost = meter.cost.model_dump(include=set(EditCost.model_fields))
-            cost["edit_seconds"] = meter.cost.protect_seconds
-            return cache.CacheItem.of(pixels, cost if is_isolated() else None)
-
-        words = prompt.text, prompt.instruction, prompt.kind
-        item = _cached(cell, resolved, ("edit", source, words), edit, needs_note=is_isolated())
-        return HashedPixels(item.pixels), EditCost.model_validate(item.note) if item.note else None
-
-
-def _mask(cell: Cell) -> Tensor:
-    mask = cell.protection.footage.mask()
-    assert mask is not None, "the plan refuses an editor that lacks its mask"
-    return (reframed(cell, HashedPixels(mask)).frames()[:, :1] > 0.5).float()
-
-
-def _cached(
-    cell: Cell,
-    resolved: ResolvedMethod[Method],
-    inputs: object,
-    compute: Callable[[], cache.CacheItem],
-    needs_note: bool = False,
-) -> cache.CacheItem:
-    """A stage's output. It is stored only if the method's files stayed as they were planned."""
-    clip, machine = cell.protection.footage.info.name, hardware()
-    outside = resolved.method.external_inputs(clip)
-
-    def checked() -> cache.CacheItem:
-        item = compute()
-        resolved.require_unchanged()
-        if resolved.method.external_inputs(clip) != outside:
-            raise ContractError(f"the inputs of {resolved} changed during the run")
-        return item
-
-    # The key names the device, so that the two edits of a cell never differ by their hardware.
-    key = digest(inputs, resolved.identity, outside, machine.name, machine.device, machine.dtype)
-    return cache.fetch(key, checked, needs_note)
-
-
-@dataclass(frozen=True)
-class Branch:
-    """The clean or the protected clip, at each point of the pipeline."""
-
-    source: HashedPixels
-    arrived: HashedPixels
-    """After the countermeasure."""
-    edit: HashedPixels | None = None
-    edit_cost: EditCost | None = None
 
 
 @dataclass(frozen=True)
@@ -311,7 +164,7 @@ class Columns:
 
         digests = [clip and clip.sha256 for clip in (reference, other, target, *inputs)]
         encoder = cell.judge_info.fingerprint if is_latent and cell.judge_info else None
-        item = _cached(cell, metric, ("score", digests, prompt, encoder), compute)
+        item = cached(cell, metric, ("score", digests, prompt, encoder), compute)
         return None if item.note is None else float(item.note)
 
     @property
@@ -346,8 +199,8 @@ _LONGEST_REASON = 2000
 def run_cell(cell: Cell, editing: Editing, folder: Path, shared_device: bool = False) -> Record:
     """Run both branches of the pipeline and score them. Previews go under `folder`."""
     pixels, cost = protected(cell.protection, shared_device)
-    clean = clean_branch(cell, editing)
-    defended = _branch(cell, editing, pixels, cell.protected_edit_seed)
+    clean = editing.clean_branch(cell)
+    defended = editing.branch(cell, pixels, cell.protected_edit_seed)
     scores = Columns(cell, clean, defended).scores()
     clip = cell.protection.footage.info.name
     if "".join(m.method.external_inputs(clip) for m in cell.methods[1:]) != cell.external_inputs:
@@ -365,6 +218,8 @@ def run_cell(cell: Cell, editing: Editing, folder: Path, shared_device: bool = F
     if cell.protection.protector.info.role not in CONTROL_ROLES:
         name = digest(clean.source.sha256, defended.source.sha256)
         perturbation = keep_perturbation(folder, name, clean.source.pixels, pixels)
+    if defended.arrived.sha256 != clean.arrived.sha256:  # Each new row needs the clean edits again.
+        editing.mark_scored(defended)
     return _record(
         cell,
         perturbation=perturbation,
@@ -378,11 +233,6 @@ def run_cell(cell: Cell, editing: Editing, folder: Path, shared_device: bool = F
     )
 
 
-def clean_branch(cell: Cell, editing: Editing) -> Branch:
-    """The unprotected clip through the countermeasure and the editor, as many cells share it."""
-    return _branch(cell, editing, cell.protection.footage.pixels(), cell.protection.seed)
-
-
 def unfinished(cell: Cell, error: BaseException) -> Record:
     """The record of a cell that was skipped or failed. A full disk is raised: it fails them all."""
     if is_disk_full(error):
@@ -390,14 +240,6 @@ def unfinished(cell: Cell, error: BaseException) -> Record:
     status = "skipped" if isinstance(error, IncompatibleError) else "failed"
     reason = without_folders(str(explained(error)))
     return _record(cell, status=status, reason=reason[:_LONGEST_REASON])
-
-
-def _branch(cell: Cell, editing: Editing, pixels: Pixels, edit_seed: int) -> Branch:
-    source = HashedPixels(pixels)
-    arrived = after_countermeasure(cell, source)
-    if not cell.editor:
-        return Branch(source, arrived)
-    return Branch(source, arrived, *editing.edited(cell, arrived, edit_seed))
 
 
 def _amplified(original: Pixels, defended: Pixels, epsilon: int) -> Pixels:

@@ -1,23 +1,24 @@
-"""Cells grouped into tasks, and the workers that do those tasks on this machine."""
+"""Cells grouped into tasks, clip by clip, and the workers that do those tasks on this machine."""
 
 import math
 import os
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Hashable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, zip_longest
+from itertools import chain, groupby, zip_longest
 from typing import Literal
 
 import torch
 
 from uvcg.harness.models.device import describe_device, device, require_usable_gpu, synchronise
 from uvcg.harness.models.resident import release_models
+from uvcg.harness.run.branches import Editing
 from uvcg.harness.run.isolation import ChildProcess, Placement, can_isolate, notify, sent_by_value
 from uvcg.harness.run.protection import needs_running, time_protection
-from uvcg.harness.run.stages import Editing, clean_branch, run_cell, unfinished
+from uvcg.harness.run.stages import run_cell, unfinished
 from uvcg.harness.store.records import Cost
 from uvcg.harness.store.results import ResultFolder
 from uvcg.harness.suite.cells import Cell
@@ -40,9 +41,14 @@ class Task:
 
     @property
     def models(self) -> Hashable:
-        """A value that tasks have in common if they can share a process. Protections never can."""
+        """A value that tasks have in common if they can share a process. Protections never can.
+
+        Each clip starts a new one, so that its clean edits are measured with no metric loaded.
+        """
+        if self.stage == "protect":
+            return self
         cell = self.cells[0]
-        return self if self.stage == "protect" else cell.editor and cell.editor.model
+        return cell.editor and (cell.editor.model, cell.protection.footage)
 
     def pending(self, folder: ResultFolder) -> list[Cell]:
         """Its cells that have no record yet."""
@@ -63,21 +69,76 @@ class Task:
         return f"{cell.editor or 'scoring'}: {subject} after {cell.countermeasure}"
 
 
-def arrange(cells: list[Cell], fresh: bool = False) -> list[list[Task]]:
-    """Three rounds of tasks. Within a round they are independent, and edits are sorted by model."""
+def arrange(cells: list[Cell], fresh: bool = False) -> list[Task]:
+    """The tasks in order, clip by clip. Each comes after those whose output it needs.
 
-    protections = grouped(cells, lambda cell: cell.protection.inputs)
-    clean_edits = grouped(
-        (cell for cell in cells if cell.editor),
-        lambda c: (c.protection.footage, c.protection.seed, c.countermeasure, c.editor),
-    )
-    scorings = grouped(cells, lambda c: (c.protection, c.countermeasure, c.editor, c.judge))
-    by_model = partial(sorted, key=lambda task: str(task.models))
-    return [
-        [Task("protect", group, int(fresh)) for group in protections.values()],
-        by_model(Task("edit", group) for group in clean_edits.values()),
-        by_model(Task("score", group) for group in scorings.values()),
-    ]
+    The smallest clip leads, and meets every editor before it is protected, so that a fault in one
+    shows within minutes.
+    """
+    clips = list(grouped(cells, lambda cell: cell.protection.footage).values())
+    first = min(clips, key=lambda clip: clip[0].protection.footage.pixel_count, default=None)
+    ordered: list[Task] = []
+    for clip in sorted(clips, key=lambda clip: clip is not first):
+        edited = [cell for cell in clip if cell.editor]
+        protections = grouped(clip, lambda c: c.protection.inputs)
+        clean_edits = grouped(edited, lambda c: (c.protection.seed, c.countermeasure, c.editor))
+        # Rows that share a protection share its edits, which last only as long as their task.
+        scorings = grouped(clip, lambda c: (c.protection.inputs, c.countermeasure, c.editor))
+        edits = [Task("edit", group) for group in clean_edits.values()]
+        scores = [Task("score", group) for group in scorings.values()]
+        ordered += _by_model(edits) if clip is first else []
+        ordered += [Task("protect", group, int(fresh)) for group in protections.values()]
+        ordered += _by_model(scores if clip is first else edits + scores)
+    return ordered
+
+
+def _by_model(tasks: list[Task]) -> list[Task]:
+    return [task for group in grouped(tasks, lambda task: task.models).values() for task in group]
+
+
+class Pace:
+    """Estimates the time left, from the seconds that each kind of task has taken for a pixel."""
+
+    def __init__(self, tasks: list[Task], workers: int) -> None:
+        self._workers = workers
+        by_clip = grouped(tasks, lambda task: task.cells[0].protection.footage)
+        self._trials = set(next(iter(by_clip.values()), []))
+        """The first clip's unfinished tasks."""
+        self._latest: dict[Task, tuple[float, float]] = {}
+        """The share that each task had done when it was last heard of, and the time then."""
+        self._planned: Counter[Hashable] = Counter()
+        self._spent: dict[Hashable, tuple[float, float]] = {}
+        """The work done of each kind, and its seconds."""
+        for kind, work in map(self._kind_and_work, tasks):
+            self._planned[kind] += work
+        self.share_done = 0.0
+
+    def note(self, task: Task, share: float) -> None:
+        """Take in a task's progress. Its clock starts with the first call."""
+        now, (kind, work) = time.monotonic(), self._kind_and_work(task)
+        before, then = self._latest.get(task, (0, now))
+        self._latest[task] = max(share, before), now
+        gained, (done, seconds) = work * max(0, share - before), self._spent.get(kind, (0, 0))
+        self._spent[kind] = done + gained, seconds + now - then
+        self.share_done += gained / self._planned.total()
+        if share == 1:
+            self._trials.discard(task)
+
+    def seconds_left(self) -> float | None:
+        """None until the first clip has been through every method."""
+        if self._trials:
+            return None
+        rates = {kind: seconds / done for kind, (done, seconds) in self._spent.items() if done}
+        left = (rate * (self._planned[kind] - self._spent[kind][0]) for kind, rate in rates.items())
+        return sum(left) / self._workers
+
+    @staticmethod
+    def _kind_and_work(task: Task) -> tuple[Hashable, int]:
+        cell = task.cells[0]
+        protector, pixels = cell.protection.protector, cell.protection.footage.pixel_count
+        if task.stage == "protect":
+            return protector, pixels
+        return (task.stage, protector, cell.countermeasure, cell.editor), pixels * len(task.cells)
 
 
 def perform(
@@ -89,7 +150,10 @@ def perform(
         The costs that it timed.
     """
     editing, costs = Editing(shared_device), []
-    groups = grouped(task.pending(folder), lambda cell: task.stage == "protect" or id(cell.prompt))
+    groups = grouped(
+        task.pending(folder),
+        lambda cell: {"protect": None, "edit": id(cell.prompt), "score": cell}[task.stage],
+    )
     for number, group in enumerate(groups.values()):
         notify((number / len(groups), [cell.id for cell in group]))
         try:
@@ -98,16 +162,16 @@ def perform(
                     job, rounds = group[0].protection, task.fresh_rounds
                     costs = time_protection(job, lambda s: notify((s, None)), shared_device, rounds)
                 elif task.stage == "edit":
-                    clean_branch(group[0], editing)
+                    editing.clean_branch(group[0])
                 else:
                     folder.write(run_cell(group[0], editing, folder.path, shared_device))
         except Exception as error:
-            for cell in group:
-                folder.write(unfinished(cell, error))
+            fail_pending(group, folder, error)
             try:
                 synchronise()
             except RuntimeError as lost:  # A CUDA error that would fail every later call too.
                 raise ProcessLostError(f"{task} left the GPU unusable to this process") from lost
+    editing.drop_scored()
     return costs
 
 
@@ -136,67 +200,76 @@ def divide_machine(workers: int) -> list[Placement]:
 
 
 def run_tasks(
-    rounds: list[list[Task]],
+    tasks: list[Task],
     folder: ResultFolder,
     workers: int | None = None,
     on_progress: OnTaskProgress = lambda *_: None,
 ) -> list[Cost]:
-    """Do the tasks on this machine, a round at a time, and return the costs that they timed.
+    """Do arranged tasks on this machine, and return the costs that they timed.
 
     Args:
         workers: How many to divide the machine between. None leaves one all of it, unpinned.
     """
-    cells = [cell for tasks in rounds for task in tasks for cell in task.cells]
+    cells = [cell for task in tasks for cell in task.cells]
     release_models()
     if not (can_isolate() or workers or any(cell.settings.cell_seconds for cell in cells)):
-        _run_in_this_process(rounds, folder, on_progress)
+        _run_in_this_process(tasks, folder, on_progress)
         return []
     methods = {method for cell in cells for method in cell.methods}
     placements = divide_machine(workers) if workers else [Placement()]
     with ExitStack() as stack:
         stack.enter_context(sent_by_value([m.spec.instance for m in methods if m.spec.instance]))
         team = [stack.enter_context(closing(_Worker(p, folder, on_progress))) for p in placements]
-        for queue in map(deque, rounds):
-            turns = [stack.enter_context(closing(worker.work_through(queue))) for worker in team]
-            for busy in zip_longest(*turns):
-                ChildProcess.wait_for_any(filter(None, busy))
+        queue = deque(tasks)
+        turns = [stack.enter_context(closing(each.work_through(queue, team))) for each in team]
+        for busy in zip_longest(*turns):
+            ChildProcess.wait_for_any(filter(None, busy))
     return [cost for worker in team for cost in worker.costs]
 
 
 def _run_in_this_process(
-    rounds: list[list[Task]], folder: ResultFolder, on_progress: OnTaskProgress
+    tasks: list[Task], folder: ResultFolder, on_progress: OnTaskProgress
 ) -> None:
     """Do the tasks without isolation, as a debugger needs. A crash ends the run."""
 
     def on_notice(notice: Notice) -> None:
         on_progress(task, notice[0])
 
-    models: Hashable = None
-    for task in chain.from_iterable(rounds):
-        if task.has_work(folder, is_timed=False):
-            if task.models != models:
-                release_models()
-                models = task.models
-            with folder.working_on(str(task), [cell.id for cell in task.pending(folder)]):
-                perform(task, folder, False, on_notice)
-        on_progress(task, 1)
+    for alike in (list(run) for _, run in groupby(tasks, lambda task: task.models)):
+        release_models()
+        for task in alike:
+            if task.has_work(folder, is_timed=False):
+                with folder.working_on(str(task), [cell.id for cell in task.pending(folder)]):
+                    perform(task, folder, False, on_notice)
+            on_progress(task, 1)
 
 
-def run_shard(folder: ResultFolder, gpus: int, tasks: list[Task]) -> None:
-    """Do one Slurm job's tasks, with a worker on each of its GPUs."""
+def shards(cells: list[Cell], jobs: int) -> list[list[Cell]]:
+    """The cells of each Slurm job: whole clips, or protections where there are too few clips."""
+    units = list(grouped(cells, lambda cell: cell.protection.footage).values())
+    units.sort(key=lambda clip: -clip[0].protection.footage.pixel_count)
+    if len(units) < jobs:
+        units = list(grouped(cells, lambda cell: cell.protection.inputs).values())
+        units.sort(key=lambda unit: str(unit[0].protection.protector))
+    # Dealt in turn from sorted units, the jobs get about equal work.
+    return [[*chain(*units[first::jobs])] for first in range(min(jobs, len(units)))]
+
+
+def run_shard(folder: ResultFolder, gpus: int, fresh: bool, cells: list[Cell]) -> None:
+    """Run one Slurm job's cells, with a worker on each of its GPUs."""
     try:
         require_usable_gpu(expected=gpus > 0)
         print(f"Running on {describe_device()}.")
     except InputError as error:
-        fail_pending(tasks, folder, error)
+        fail_pending(cells, folder, error)
         raise
-    run_tasks([tasks], folder, max(1, gpus))
+    run_tasks(arrange(cells, fresh), folder, max(1, gpus))
 
 
-def fail_pending(tasks: list[Task], folder: ResultFolder, error: Exception) -> None:
-    """Record the error for each of the tasks' cells that has no record."""
-    for task in tasks:
-        for cell in task.pending(folder):
+def fail_pending(cells: list[Cell], folder: ResultFolder, error: Exception) -> None:
+    """Record the error for each of the cells that has no record."""
+    for cell in cells:
+        if not folder.record_path(cell.id).exists():
             folder.write(unfinished(cell, error))
 
 
@@ -210,13 +283,26 @@ class _Worker:
     costs: list[Cost] = field(default_factory=list)
     _process: ChildProcess | None = None
     _models: Hashable = None
+    _preparing: list[Cell] = field(default_factory=list)
+    """The cells whose protection or clean edit it is making. They cannot be scored yet."""
 
-    def work_through(self, queue: deque[Task]) -> Generator[ChildProcess, None, None]:
+    def work_through(
+        self, queue: deque[Task], team: list["_Worker"]
+    ) -> Generator[ChildProcess | None, None, None]:
         """Take tasks until the queue is empty, and yield its process whenever it has to wait."""
         while queue:
-            if (task := queue.popleft()).has_work(self.folder):
+            awaited = {cell for worker in team for cell in worker._preparing}
+            ready = (t for t in queue if t.stage != "score" or awaited.isdisjoint(t.cells))
+            if (task := next(ready, None)) is None:
+                yield None
+                continue
+            queue.remove(task)
+            if task.has_work(self.folder):
+                self._preparing = [] if task.stage == "score" else task.cells
                 yield from self._attempt(task, queue)
+                self._preparing = []
             self.on_progress(task, 1)
+        self.close()
 
     def close(self) -> None:
         """End its process, whatever that is doing."""
@@ -252,9 +338,7 @@ class _Worker:
                 self.costs += yield from self._process.calling(call, on_notice, check_time)
             except ProcessLostError as error:
                 self.close()
-                for cell in task.pending(self.folder):
-                    if cell.id in under_way:
-                        self.folder.write(unfinished(cell, error))
+                fail_pending([c for c in task.cells if c.id in under_way], self.folder, error)
                 queue.appendleft(task)
         if task.stage == "protect":
             self.close()

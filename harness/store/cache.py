@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,11 @@ from uvcg.harness.util.frames import Pixels
 if TYPE_CHECKING:
     from torch import Tensor
 
+PROTECTION = "-protection"
+"""What follows the digest in a protection's key."""
+SMALL_EDIT_BYTES = 10**6
+"""A protected clip's edit that is larger than this leaves the cache once it is scored."""
+
 
 @dataclass(frozen=True)
 class CacheItem:
@@ -31,6 +36,8 @@ class CacheItem:
     tensors: Mapping[str, "Tensor"] = field(default_factory=dict)
     note: Any = None
     """Anything that JSON can hold."""
+    key: str = ""
+    """Set by `fetch`."""
 
     @classmethod
     def of(cls, pixels: Pixels, note: Any = None) -> "CacheItem":
@@ -103,12 +110,11 @@ def fetch(key: str, compute: Callable[[], CacheItem], needs_note: bool = False) 
         item = read(key)
         return item if item and (item.note or not needs_note) else None
 
-    if item := stored():
-        return item
-    with lock(key):
-        if not (item := stored()):
-            write(key, item := compute())
-        return item
+    if not (item := stored()):
+        with lock(key):
+            if not (item := stored()):
+                write(key, item := compute())
+    return replace(item, key=key)
 
 
 def files() -> dict[Path, os.stat_result]:
@@ -122,9 +128,14 @@ def files() -> dict[Path, os.stat_result]:
 
 
 def prune(keep_bytes: int) -> int:
-    """Remove the items used longest ago until the rest fit. Returns how many went."""
+    """Remove the items used longest ago, and protections last, until the rest fit.
+
+    Returns:
+        How many went.
+    """
     kept = removed = 0
-    for path, status in sorted(files().items(), key=lambda file: -file[1].st_mtime):
+    by_worth = sorted(files().items(), key=lambda f: (PROTECTION not in f[0].name, -f[1].st_mtime))
+    for path, status in by_worth:
         kept += status.st_size
         if kept > keep_bytes or not keep_bytes:
             path.unlink(missing_ok=True)

@@ -129,7 +129,8 @@ class ClipInfo(Stored):
 class Settings(Stored):
     """The keys of the suite that bear on a cell, after `extends` and `--set`."""
 
-    size: int | None
+    size: int | str | None
+    """A square's side, or a width and a height as in "832x480"."""
     frames: int | None
     """The most frames taken from this clip."""
     cell_seconds: float | None = None

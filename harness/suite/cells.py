@@ -19,8 +19,9 @@ from uvcg.harness.store.entries import Entry, Perturbation, read_differences
 from uvcg.harness.store.records import SECOND_SEED, Cost, EncoderInfo, Record, Settings, Verdict
 from uvcg.harness.suite.footage import Footage, gather_footage, planned_shape
 from uvcg.harness.suite.load import checked, count_cells
-from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod, check_metric, describe_encoder
+from uvcg.harness.suite.methods import ResolvedMethod, check_metric, describe_encoder
 from uvcg.harness.suite.schema import METHOD_LISTS, Budget, ClipSpec, Suite
+from uvcg.harness.suite.specs import MethodSpec
 from uvcg.harness.util.errors import ContractError
 from uvcg.harness.util.files import digest, file_digest
 from uvcg.harness.util.frames import Pixels

@@ -13,8 +13,8 @@ from pydantic import ValidationError
 from uvcg.harness.registry import names
 from uvcg.harness.store.records import models_among
 from uvcg.harness.suite.locations import builtin_suites
-from uvcg.harness.suite.methods import MethodSpec, describe_parameters, swept
 from uvcg.harness.suite.schema import METHOD_LISTS, Budget, ClipSpec, Suite
+from uvcg.harness.suite.specs import MethodSpec, describe_parameters, swept
 from uvcg.harness.util.errors import InputError, suggest
 from uvcg.harness.util.files import digest
 from uvcg.harness.util.parameters import explain

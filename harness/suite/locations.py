@@ -1,5 +1,6 @@
 """Where the built-in suites and clips lie, how a suite names a clip, and how DAVIS is installed."""
 
+import csv
 import re
 import shutil
 import zipfile
@@ -9,7 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPException
 from importlib.resources import files
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 from urllib.error import URLError
 
 from filelock import FileLock
@@ -59,6 +62,55 @@ def source_of(path: Path, folder: Path) -> str:
 def is_davis(path: Path) -> bool:
     """Whether `uvcg davis` is what installs this clip."""
     return path.parent in (sequences_folder(), masks_folder())
+
+
+_COLUMNS = ("path", "name", "target", "mask", "frames", "caption", "category")
+_PROMPT_COLUMNS = {"prompt": "text", "instruction": "instruction", "kind": "kind"}
+_SIDECARS = (".csv", ".db", ".ini", ".json", ".md", ".srt", ".toml", ".txt")
+
+
+def listed_clips(path: Path) -> list[dict[str, Any]]:
+    """The `[[clips]]` tables that a folder of clips or a CSV file stands for.
+
+    Rows that differ only in their prompts are one clip. A target is "auto" unless it is given.
+    """
+    if path.is_dir():
+        found = sorted(each for each in path.glob("[!.]*") if each.suffix.lower() not in _SIDECARS)
+        return [{"path": each, "target": "auto"} for each in found]
+    clips: dict[str, dict[str, Any]] = {}
+    for row in _rows(path):
+        prompt = {key: row.pop(column) for column, key in _PROMPT_COLUMNS.items() if column in row}
+        clip: dict[str, Any] = {"target": "auto", **row, "prompts": []}
+        for key in {"path", "target", "mask"} & row.keys():
+            clip[key] = row[key] if row[key] == "auto" else locate(row[key], path.parent)
+        if row.get("frames", "").isdecimal():
+            clip["frames"] = int(row["frames"])
+        clips.setdefault(str(row), clip)["prompts"] += [prompt] if prompt else []
+    return list(clips.values())
+
+
+def _rows(path: Path) -> Iterator[dict[str, str]]:
+    """The filled cells of each row of a CSV file, by column."""
+    try:
+        lines = path.read_text("utf-8-sig").strip().splitlines(keepends=True) or [""]
+        delimiter = max(",;\t", key=lines[0].count)
+        header, *rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    except (OSError, ValueError, csv.Error) as error:
+        raise InputError(f"clips: {path} is no folder, and no CSV in UTF-8 ({error})") from None
+    columns, known = [name.strip().lower() for name in header], [*_COLUMNS, *_PROMPT_COLUMNS]
+    for column in filter(None, columns):
+        if column not in known or columns.count(column) > 1:
+            remedy = "keep one" if column in known else suggest(column, known)
+            raise InputError(f"the first row of {path.name} has the column '{column}': {remedy}")
+    for number, row in enumerate(rows, 2):
+        cells = {key: text.strip() for key, text in zip_longest(columns, row, fillvalue="")}
+        if cells.get("") or (any(cells.values()) and not cells.get("path")):
+            raise InputError(
+                f"row {number} of {path.name} has no path, or more cells than there are columns: "
+                "fill it in, and put quotes around any text with a comma"
+            )
+        if any(cells.values()):
+            yield {key: text for key, text in cells.items() if text}
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """The keys of a suite file."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -17,22 +19,22 @@ from pydantic import (
     field_validator,
 )
 
+from uvcg.harness.media.source import Size, sides
 from uvcg.harness.registry import KINDS, Kind
 from uvcg.harness.store.records import ReportedTable
-from uvcg.harness.suite.locations import locate
-from uvcg.harness.suite.methods import MethodSpec, swept
+from uvcg.harness.suite.locations import listed_clips, locate
+from uvcg.harness.suite.specs import MethodSpec, swept
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
 
-Strategy = Literal["same-category", "simple"]
-
-DEFAULT_CAPTIONER = "Salesforce/blip2-opt-2.7b"
 DEFAULT_EPSILON = 15
 MIN_SIZE, MAX_SIZE = 8, 4096
 MAX_SEED = 2**31 - 1
 METHOD_LISTS = tuple(f"{kind}s" for kind in KINDS)
 
+_AUTO = Path("auto")
+"""A target that is still to be chosen. Every real one is absolute."""
 DEFAULTS = tomllib.loads(Path(__file__).with_name("defaults.toml").read_text("utf-8"))
 
 
@@ -60,8 +62,26 @@ def _clip_path(value: object, info: ValidationInfo) -> Path:
     return locate(value, (info.context or {})["folder"])
 
 
-def _target(value: object, info: ValidationInfo) -> Path | Literal["auto"]:
-    return "auto" if value == "auto" else _clip_path(value, info)
+def _size(value: object) -> Size | None:
+    if value is None:
+        return None
+    text = re.sub(r"\s*[xX×]\s*", "x", str(value))
+    if not re.fullmatch(r"\d+(x\d+)?", text) or not all(
+        MIN_SIZE <= side <= MAX_SIZE for side in sides(text)
+    ):
+        raise ValueError(f'give a side of {MIN_SIZE} to {MAX_SIZE} pixels, or two as in "832x480"')
+    height, width = sides(text)
+    return height if height == width else f"{width}x{height}"
+
+
+def _target(value: object, info: ValidationInfo) -> Path:
+    return _AUTO if value == "auto" else _clip_path(value, info)
+
+
+def _caption(text: str) -> str:
+    if text == "auto":
+        raise ValueError("uvcg writes no captions: describe the clip")
+    return text
 
 
 def _prompt(value: object) -> object:
@@ -77,10 +97,10 @@ class ClipSpec(_Table):
 
     path: Annotated[Path, PlainValidator(_clip_path)]
     name: str | None = Field(default=None, min_length=1)
-    target: Annotated[Path | Literal["auto"] | None, PlainValidator(_target)] = None
+    target: Annotated[Path | None, PlainValidator(_target)] = None
     mask: Annotated[Path | None, PlainValidator(_clip_path)] = None
     frames: PositiveInt | None = None
-    caption: str = ""
+    caption: Annotated[str, AfterValidator(_caption)] = ""
     caption_source: Literal["viewed", "name"] | None = None
     category: str | None = None
     prompts: list[Annotated[Prompt, BeforeValidator(_prompt)]] = []
@@ -131,7 +151,7 @@ class Suite(_Table):
 
     name: str = Field(default="suite", pattern=r"^\w[\w .+-]*$")
     description: str = ""
-    size: int | None = Field(default=None, ge=MIN_SIZE, le=MAX_SIZE)
+    size: Annotated[Size | None, PlainValidator(_size)] = None
     frames: PositiveInt | None = None
     epsilon: list[int] = [DEFAULT_EPSILON]
     seeds: list[Annotated[int, Field(ge=0, le=MAX_SEED)]] = Field(default=[0], min_length=1)
@@ -145,8 +165,6 @@ class Suite(_Table):
     transfer: list[ModelName] = []
     clips: list[ClipSpec] = []
     only: list[str] | None = Field(default=None, min_length=1)
-    target_strategy: Strategy = "same-category"
-    caption_model: ModelName = DEFAULT_CAPTIONER
     second_seed: bool = True
     every_pair: bool = True
     budget: Budget | None = None
@@ -161,6 +179,22 @@ class Suite(_Table):
         if isinstance(value, list):
             raise ValueError(f"to try several, write {{ sweep = {value} }}")
         return [check_epsilon(epsilon) for epsilon in swept("epsilon", value)]
+
+    @field_validator("clips", mode="before")
+    @classmethod
+    def _list_clips(cls, value: Any, info: ValidationInfo) -> Any:
+        return listed_clips(_clip_path(value, info)) if isinstance(value, str) else value
+
+    @field_validator("clips")
+    @classmethod
+    def _choose_targets(cls, clips: list[ClipSpec]) -> list[ClipSpec]:
+        """An "auto" target is the next clip of the same category, or else the next of any."""
+        for index, clip in enumerate(clips):
+            if clip.target == _AUTO:
+                others = [each for each in clips[index:] + clips[:index] if each.path != clip.path]
+                peer = min(others, key=lambda each: each.category != clip.category, default=None)
+                clips[index] = clip.model_copy(update={"target": peer and peer.path})
+        return clips
 
     @property
     def chosen_clips(self) -> list[ClipSpec]:

@@ -23,7 +23,8 @@ from uvcg.harness.store.records import (
 from uvcg.harness.suite.cells import Cell, Protection, PublishedFrames
 from uvcg.harness.suite.footage import Footage
 from uvcg.harness.suite.locations import builtin_suites, is_davis
-from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod
+from uvcg.harness.suite.methods import ResolvedMethod
+from uvcg.harness.suite.specs import MethodSpec
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.files import file_digest
 from uvcg.harness.util.terms import CONTROL_ROLES

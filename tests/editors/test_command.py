@@ -12,7 +12,7 @@ from uvcg import ContractError, InputError, Prompt
 from uvcg.harness.media.clip import read_clip
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.registry import create
-from uvcg.harness.suite.methods import MethodSpec
+from uvcg.harness.suite.specs import MethodSpec
 
 HEADER = """import json, pathlib, shutil, subprocess, sys, time
 source, output = map(pathlib.Path, sys.argv[1:3])

@@ -1,6 +1,7 @@
 """Kills, full disks and rival runs, really done."""
 
 import os
+import pickle
 import random
 import shutil
 import signal
@@ -10,12 +11,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from rich.console import Console
 
 from support.clips import pan
 from support.processes import command, wait_for
+from uvcg.harness.api import opened, plan_here
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.run.slurm import Slurm
-from uvcg.harness.run.tasks import divide_machine
+from uvcg.harness.run.tasks import divide_machine, run_shard, shards
+from uvcg.harness.suite.load import load_suite
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -118,17 +122,27 @@ def test_slurm_survives_a_cancelled_job_and_matches_one_process(workspace, monke
     slurm = ["--slurm", "--jobs", "1", "--cpus", "1", "--minutes", "5", "--set", 'only=["one"]']
     with command("run", "suite.toml", "--out", "out", *slurm) as driver:
         queue = ["squeue", "--me", "--noheader", "--format=%F", "--sort=i"]
-        wait_for(lambda: len(subprocess.check_output(queue).split()) == 3)
+        wait_for(lambda: subprocess.check_output(queue).split())
         subprocess.run(["scancel", subprocess.check_output(queue).split()[-1]], check=True)
     assert "Slurm job was cancelled" in Path("stderr").read_text()
     assert driver.exitcode == 1
-    assert sum(event.startswith("protect") for event in workspace.events()) == 4
 
     assert workspace.run(options=slurm) == 0
-    assert workspace.events() == ["prepare", "edit"] * 2
     monkeypatch.setenv("UVCG_CACHE", str(workspace.path / "other-cache"))
     assert workspace.run('only=["one"]', out="alone") == 0
     assert workspace.scores() == workspace.scores("alone")
+
+
+@pytest.mark.parametrize(("jobs", "sizes"), [(1, [4]), (2, [2, 2]), (3, [2, 1, 1]), (9, [1] * 4)])
+def test_slurm_jobs_share_the_cells_and_need_nothing_from_each_other(workspace, jobs, sizes):
+    suite = load_suite("suite.toml")
+    dealt = shards(cells := plan_here(suite), jobs)
+    assert [len(shard) for shard in dealt] == sizes
+    assert {cell for shard in dealt for cell in shard} == set(cells)
+    if jobs == 2:
+        with opened(suite, cells, Path("out"), Console(quiet=True), True) as folder:
+            run_shard(folder, 0, False, pickle.loads(pickle.dumps(dealt[1])))
+        assert [(r.clip.name, r.status) for r in workspace.records()] == [("two", "ok")] * 2
 
 
 @pytest.mark.parametrize(("squeue", "status"), [("false", 2), ("test ! -e submitted", 1)])

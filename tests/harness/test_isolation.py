@@ -137,6 +137,7 @@ def test_the_time_limit_stops_a_cell_and_the_programs_that_it_started(workspace)
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
 def test_stopping_a_run_leaves_no_process_or_scratch_folder(workspace, sent):
     workspace.edit_file("suite.toml", '"noise"', '{name="plugins.py:Faulty", fault="hangs"}')
+    workspace.edit_file("suite.toml", '"plugins.py:Invert"', "")
     with command("run", "suite.toml") as driver:
         wait_for(lambda: Path("log").exists() and Path("log").read_text())
         program = psutil.Process(int(workspace.events()[0].split()[1]))

@@ -76,6 +76,58 @@ def test_paths_are_relative_to_the_file_or_the_command_that_gives_them(workspace
     assert drift.overrides == {"weights": ["saved/gain.txt"]}
 
 
+def test_a_size_need_not_be_square_and_its_record_can_be_reproduced(workspace):
+    assert workspace.run("size=24 × 16", 'only=["one"]', 'protectors=["noise"]', "editors=[]") == 0
+    (record,) = workspace.records()
+    assert (record.clip.width, record.clip.height) == (24, 16)
+    assert workspace.uvcg("reproduce", f"out/records/{record.id}.json") == 0
+    assert "832x480" in dry_run(workspace, "size=24x2")
+
+
+def test_a_folder_stands_for_its_clips_and_each_aims_at_the_next(workspace):
+    (folder := workspace.path / "clips").mkdir()
+    for name in ("b.mkv", "a.mkv", "c.MOV", "notes.txt", ".DS_Store"):
+        shutil.copy("one.mkv", folder / name)
+    clips = load_suite("suite.toml", settings={"clips": "clips"}).clips
+    assert [clip.label + clip.target.stem for clip in clips] == ["ab", "bc", "ca"]
+
+
+TABLE = """path,caption,prompt,frames
+one.mkv,"a man, smiling",in bronze,2
+one.mkv,"a man, smiling",in snow,2
+two.mkv,a cup,in wood,
+"""
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        TABLE,
+        "\ufeff" + TABLE.replace("\n", "\r\n") + ",,,\r\n",
+        TABLE.replace(",", ";").replace("; ", ", ").replace("path", "Path "),
+    ],
+)
+def test_a_csv_file_stands_for_its_clips(workspace, saved):
+    (workspace.path / "clips.csv").write_bytes(saved.encode())
+    one, two = load_suite("suite.toml", settings={"clips": "clips.csv"}).clips
+    assert (one.caption, one.frames, one.target) == ("a man, smiling", 2, two.path)
+    assert [prompt.text for prompt in one.prompts] == ["in bronze", "in snow"]
+    assert (two.path, two.frames) == (workspace.path / "two.mkv", None)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("prompt", "promt", "did you mean 'prompt'"),
+        ('"', "", "row 2"),
+        ("a cup", "auto", "caption"),
+    ],
+)
+def test_a_faulty_csv_file_is_refused_with_the_cause(workspace, old, new, complaint):
+    (workspace.path / "clips.csv").write_text(TABLE.replace(old, new))
+    assert complaint in dry_run(workspace, "clips=clips.csv")
+
+
 def test_a_file_saved_on_windows_is_the_same_suite(workspace):
     clean = dry_run(workspace)
     (workspace.path / "suite.toml").write_text(SUITE, encoding="utf-8-sig", newline="\r\n")

@@ -11,7 +11,8 @@ import uvcg
 from support.vae import build_tiny_vae
 from uvcg.harness.store import environment
 from uvcg.harness.suite import methods
-from uvcg.harness.suite.methods import MethodSpec, ResolvedMethod
+from uvcg.harness.suite.methods import ResolvedMethod
+from uvcg.harness.suite.specs import MethodSpec
 
 PLUGIN = """\
 from typing import ClassVar, Literal

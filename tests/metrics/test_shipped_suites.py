@@ -19,7 +19,8 @@ def test_a_suite_is_valid_and_can_be_ranked_fairly(name):
     assert "content-erased" in metrics
     if suite.editors:
         assert "scene-lost" in metrics
-        assert shapes == {"edges", "edges-fine"}
+        # table-1 has the paper's rows and no others.
+        assert shapes == {"edges", "edges-fine"} or name == "table-1"
     elif name not in UNRANKED:
         assert shapes >= {"camouflage", "camouflage-yellow", "camouflage-wide"}
 

@@ -43,11 +43,12 @@ def test_every_surrogate_meets_every_editor(tmp_path, monkeypatch, unisolated, n
     for key, pixels in {"path": pan("astronaut"), "target": pan("coffee"), "mask": mask}.items():
         clip[key] = str(tmp_path / f"{key}.mkv")
         write_clip(clip[key], pixels)
-    small = {"clips": [clip], "only": ["path"], "size": 32, "frames": 2}
+    small = {"clips": [clip], "only": ["path"], "size": "48x32", "frames": 2}
     small |= {"metrics": ["prompt-consistency", "content-erased", "psnr"]}
     small |= {"protectors.steps": 1, "editors.steps": 1, "editors.length": 1}
     small["protectors"] = ["none", {"name": "uvcg", "model": {"sweep": list(SHARED_ENCODERS)}}]
     small |= {"countermeasures": ["trim"], "second_seed": False}
+    small["editors"] = [{"name": name} for name in EDITORS]
     records = uvcg.run("modern", tmp_path / "out", settings=small).records
 
     assert {record.reason for record in records} == {None}

@@ -1,5 +1,8 @@
 """What a run reads and fetches before any cell runs."""
 
+import errno
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -86,3 +89,33 @@ def test_fetch_downloads_what_is_missing_once(workspace, hub):
     for _ in range(2):
         assert workspace.uvcg("fetch", "suite.toml", "--set", 'metrics=["latent-shift"]') == 0
     assert hub == ["sd-vae"]
+
+
+def test_a_run_that_cannot_fit_is_refused_before_any_download(workspace, hub, monkeypatch):
+    def refusal(*settings, free, memory):
+        monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=free * 10**9))
+        monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=memory * 10**9))
+        assert (workspace.run(*settings), hub) == (2, [])
+        return workspace.stderr.splitlines()[-1]
+
+    wan = 'editors=["wan-video"]'
+    assert "2.0 GB of disk for new weights" in refusal(wan, free=1, memory=64)
+    # In float32, as a CPU runs it.
+    assert "28.9 GB of memory for wan-video" in refusal(wan, free=99, memory=16)
+    # Two clips of four frames, each protected twice and edited once.
+    assert "1.2 GB of disk for its cache" in refusal("size=4096", free=1, memory=64)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [OSError(errno.ENOSPC, "full"), RuntimeError("I/O: No space left on device (os error 28)")],
+)
+def test_a_disk_that_fills_during_a_download_is_called_full(workspace, monkeypatch, error):
+    def download(*_, **__):
+        raise error
+
+    monkeypatch.setattr(uvcg.Checkpoint, "find", lambda _: None)
+    monkeypatch.setattr(uvcg.Checkpoint, "_published", lambda _: {"config.json": 1})
+    monkeypatch.setattr("uvcg.harness.models.checkpoint.snapshot_download", download)
+    assert workspace.uvcg("fetch", "suite.toml", "--set", 'metrics=["latent-shift"]') == 1
+    assert "the disk is full" in workspace.stderr

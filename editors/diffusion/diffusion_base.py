@@ -72,7 +72,7 @@ class DiffusionEditor(Editor):
         return not is_pocket(self.model)
 
     def least_memory(self) -> tuple[int, int]:
-        if is_pocket(self.model) or self.model not in ALIASES:
+        if is_pocket(self.model) or pipeline_checkpoint(self.model).source not in ALIASES.values():
             return 0, 0
         weights = _UNET_PARAMETERS * editing_dtype().itemsize + _FLOAT32_BYTES
         return (weights, 0) if device().type == "cuda" else (0, weights)

@@ -56,7 +56,7 @@ class PipelineEditor(Editor):
         return text, dtype, torch.float32 if self.float32_vae else dtype
 
     def least_memory(self) -> tuple[int, int]:
-        if self.model != self._default_model():
+        if transformer_checkpoint(self.model).source != self._default_model():
             return 0, 0
         text, transformer, vae = sizes = [
             round(count * 1e9 * dtype.itemsize)

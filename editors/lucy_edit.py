@@ -8,7 +8,7 @@ from uvcg.harness.util.terms import Prompt
 
 
 class LucyEdit(WanEditor):
-    """Lucy Edit on Wan 2.2: follows an instruction, and sees the clip's latents at every step."""
+    """Lucy Edit (non-commercial): follows an instruction, and sees the clip at every step."""
 
     version = 2
     licence = "non-commercial"

@@ -177,13 +177,14 @@ def execute(
         console.print("Isolation is off, so no cost is stored for what runs in this process.")
     tasks = arrange(pending, fresh)
     pace, reasons_seen = Pace(tasks, workers or 1), set()
-    with ProgressBar(console, 1, has_eta=False) as bar:
+    shares = dict.fromkeys(tasks, 0.0)
+    with ProgressBar(console, len(tasks), has_eta=False) as bar:
 
         def on_progress(task: Task, share: float) -> None:
-            pace.note(task, share)
-            left = pace.seconds_left()
+            left = pace.seconds_left(task, share)
             eta = "after the first clip" if left is None else clock(left)
-            bar.update(pace.share_done, f"ETA {eta}  {task}")
+            bar.update(bar.done + share - shares[task], f"ETA {eta}  {task}")
+            shares[task] = share
             # A failure is told at once, since the run may go on for days.
             for record in (folder.read(cell.id) for cell in task.cells if share == 1):
                 if record and record.status == "failed" and record.reason not in reasons_seen:

@@ -3,6 +3,7 @@
 Nothing here imports a method, or PyTorch, until that method is asked for.
 """
 
+import ast
 import inspect
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -44,6 +46,20 @@ def entry_points_of(kind: Kind) -> dict[str, EntryPoint]:
 def names(kind: Kind) -> list[str]:
     """The registered names of a kind."""
     return list(entry_points_of(kind))
+
+
+def summary(kind: Kind, name: str) -> str:
+    """The first line of a registered method's docstring, or why the method cannot be loaded."""
+    entry = entry_points_of(kind)[name]
+    if is_built_in(kind, name) and (spec := find_spec(entry.module)):
+        # Read from the source, since an import would load PyTorch and take seconds.
+        nodes = ast.parse(Path(str(spec.origin)).read_bytes()).body
+        texts = {n.name: ast.get_docstring(n) for n in nodes if isinstance(n, ast.ClassDef)}
+        return (texts[entry.attr] or "").partition("\n")[0]
+    try:
+        return inspect.cleandoc(find(kind, name).__doc__ or "").partition("\n")[0]
+    except (ContractError, InputError) as error:
+        return str(error)
 
 
 def kinds_of(name: str) -> list[Kind]:

@@ -1,12 +1,14 @@
 """The commands on suites and their methods: run, status, fetch, davis, list, check and cache."""
 
 import sys
+import tomllib
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from uvcg.harness import registry
 from uvcg.harness.cli import Against, AsJson, Settings, call_methods, print_json
 from uvcg.harness.protect import remove_private_frames
 from uvcg.harness.run.slurm import Slurm
@@ -105,7 +107,7 @@ def fetch(
 ) -> None:
     """Download the weights and DAVIS clips that a suite needs, so that it can run offline."""
     from uvcg.harness.api import default_folder, progress_console
-    from uvcg.harness.suite.dry_run import checkpoints_of, downloads, require_room
+    from uvcg.harness.suite.dry_run import downloads, require_room
     from uvcg.harness.suite.footage import missing_clips, missing_paths
     from uvcg.harness.suite.load import checked, load_suite, parse_settings
     from uvcg.harness.suite.locations import is_davis
@@ -116,10 +118,9 @@ def fetch(
         raise InputError(missing_clips(loaded)[0])
     # A login node fetches for other machines, so its memory is not held against it.
     require_room(loaded, default_folder(loaded), progress_console(), computes_here=False)
-    for download in downloads(checkpoints_of(loaded)):
-        print(f"Downloading {download}", flush=True)
-        for checkpoint in download.checkpoints:
-            checkpoint.fetch()
+    for checkpoint in downloads(loaded):
+        print(f"Downloading {checkpoint.source}", flush=True)
+        checkpoint.fetch()
     if absent:
         davis()
     if still := missing_paths(loaded):
@@ -161,10 +162,8 @@ def list_methods(
     as_json: AsJson = False,
 ) -> None:
     """List the protectors, countermeasures, editors, metrics and suites."""
-    from uvcg.harness.suite.listing import list_sections
-
     with redirect_stdout(sys.stderr):  # A plugin may print as it is imported.
-        sections = list_sections(name)
+        sections = _parameters_of(name) if name else _catalogue()
     if as_json:
         print_json(sections)
         return
@@ -175,12 +174,41 @@ def list_methods(
             print(f"  {key:<{width}}  {text}".rstrip())
 
 
+def _catalogue() -> dict[str, dict[str, str]]:
+    from uvcg.harness.suite.locations import builtin_suites
+
+    methods = {
+        f"{kind}s": {name: registry.summary(kind, name) for name in registry.names(kind)}
+        for kind in registry.KINDS
+    }
+    suites = {
+        name: tomllib.loads(path.read_text("utf-8"))["description"].strip().partition(". ")[0]
+        for name, path in builtin_suites().items()
+    }
+    return methods | {"suites": suites}
+
+
+def _parameters_of(name: str) -> dict[str, dict[str, str]]:
+    sections: dict[str, dict[str, str]] = {}
+    for kind in registry.kinds_of(name):
+        method = registry.find(kind, name)
+        parameters = sections[f"{kind} {name}"] = {}
+        for key, field in method.model_fields.items():
+            default = field.get_default(call_default_factory=True)
+            label = key if field.is_required() else f"{key} = {default}"
+            parameters[label] = " ".join((field.description or "").split())
+        licence, size = (getattr(method, key, None) for key in ("licence", "download_bytes"))
+        facts = {"licence": licence, "download": size and describe_bytes(size)}
+        if known := {key: text for key, text in facts.items() if text}:
+            sections[f"default weights of {name}"] = known
+    return sections
+
+
 def check(
     method: Annotated[str, typer.Argument(help="A name, or file.py:Class.")],
     settings: Settings = None,
 ) -> None:
     """Run the contract tests on a protector, countermeasure, editor or metric."""
-    from uvcg.harness import registry
     from uvcg.harness.run.conformance import check_method
     from uvcg.harness.suite.load import parse_settings
 

@@ -17,9 +17,7 @@ from uvcg.harness.store.environment import hardware
 from uvcg.harness.store.records import Cost, EditCost
 from uvcg.harness.suite.cells import Cell
 from uvcg.harness.suite.methods import ResolvedMethod
-from uvcg.harness.util.errors import (
-    ContractError,
-)
+from uvcg.harness.util.errors import ContractError
 from uvcg.harness.util.files import digest
 from uvcg.harness.util.frames import Pixels, pixel_digest, to_frames, to_pixels
 from uvcg.harness.util.terms import Prompt

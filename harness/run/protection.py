@@ -16,7 +16,7 @@ from torch import Tensor
 from uvcg.harness.contracts import Protector, State, Window
 from uvcg.harness.models.device import device
 from uvcg.harness.run.cost import Meter
-from uvcg.harness.run.isolation import call_isolated, can_isolate, is_isolated
+from uvcg.harness.run.isolation import is_isolated
 from uvcg.harness.store import cache
 from uvcg.harness.store.environment import hardware
 from uvcg.harness.store.records import Cost
@@ -251,17 +251,12 @@ def needs_running(protection: Protection, fresh: bool, is_timed: bool) -> bool:
     return item is None or (is_timed and protection.protector.method.measurable and not item.note)
 
 
-def protected(protection: Protection, shared_device: bool = False) -> tuple[Pixels, Cost | None]:
+def protected(protection: Protection) -> tuple[Pixels, Cost | None]:
     """The protected clip, and what it cost when it was computed."""
     if published := protection.published:
         return published.added_to(protection.footage.pixels()), published.cost
-    key = protection_key(protection.inputs)
-    if not (item := cache.read(key)):
-        # It was pruned or damaged, or its Slurm job was lost. Editors may be loaded here by now.
-        timing = partial(time_protection, protection, shared_device=shared_device)
-        call_isolated(timing) if can_isolate() else timing()
-        if not (item := cache.read(key)):
-            raise ContractError("the protected clip vanished from the cache: repeat the command")
+    if not (item := cache.read(protection_key(protection.inputs))):
+        raise ContractError("the protected clip vanished from the cache: repeat the command")
     return item.pixels, Cost.model_validate(item.note) if item.note else None
 
 

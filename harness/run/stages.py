@@ -196,9 +196,9 @@ def _cycled(pixels: Pixels, count: int) -> Pixels:
 _LONGEST_REASON = 2000
 
 
-def run_cell(cell: Cell, editing: Editing, folder: Path, shared_device: bool = False) -> Record:
+def run_cell(cell: Cell, editing: Editing, folder: Path) -> Record:
     """Run both branches of the pipeline and score them. Previews go under `folder`."""
-    pixels, cost = protected(cell.protection, shared_device)
+    pixels, cost = protected(cell.protection)
     clean = editing.clean_branch(cell)
     defended = editing.branch(cell, pixels, cell.protected_edit_seed)
     scores = Columns(cell, clean, defended).scores()

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Generator, Hashable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -22,6 +22,7 @@ from uvcg.harness.run.stages import run_cell, unfinished
 from uvcg.harness.store.records import Cost
 from uvcg.harness.store.results import ResultFolder
 from uvcg.harness.suite.cells import Cell
+from uvcg.harness.suite.footage import Footage
 from uvcg.harness.util.errors import InputError, ProcessLostError, refusing_exit
 from uvcg.harness.util.grouping import grouped
 
@@ -40,15 +41,18 @@ class Task:
     """How many times to time a protection anew. With 0, one from the cache will do."""
 
     @property
+    def footage(self) -> Footage:
+        """The clip that it works on."""
+        return self.cells[0].protection.footage
+
+    @property
     def models(self) -> Hashable:
         """A value that tasks have in common if they can share a process. Protections never can.
 
         Each clip starts a new one, so that its clean edits are measured with no metric loaded.
         """
-        if self.stage == "protect":
-            return self
-        cell = self.cells[0]
-        return cell.editor and (cell.editor.model, cell.protection.footage)
+        editor = self.cells[0].editor
+        return self if self.stage == "protect" else editor and (editor.model, self.footage)
 
     def pending(self, folder: ResultFolder) -> list[Cell]:
         """Its cells that have no record yet."""
@@ -65,7 +69,7 @@ class Task:
         cell = self.cells[0]
         if self.stage == "protect":
             return str(cell.protection)
-        subject = cell.protection.footage.info.name if self.stage == "edit" else cell.protection
+        subject = self.footage.info.name if self.stage == "edit" else cell.protection
         return f"{cell.editor or 'scoring'}: {subject} after {cell.countermeasure}"
 
 
@@ -97,48 +101,26 @@ def _by_model(tasks: list[Task]) -> list[Task]:
 
 
 class Pace:
-    """Estimates the time left, from the seconds that each kind of task has taken for a pixel."""
+    """Estimates the time left, from the seconds that the finished clips took for each pixel."""
 
     def __init__(self, tasks: list[Task], workers: int) -> None:
         self._workers = workers
-        by_clip = grouped(tasks, lambda task: task.cells[0].protection.footage)
-        self._trials = set(next(iter(by_clip.values()), []))
-        """The first clip's unfinished tasks."""
-        self._latest: dict[Task, tuple[float, float]] = {}
-        """The share that each task had done when it was last heard of, and the time then."""
-        self._planned: Counter[Hashable] = Counter()
-        self._spent: dict[Hashable, tuple[float, float]] = {}
-        """The work done of each kind, and its seconds."""
-        for kind, work in map(self._kind_and_work, tasks):
-            self._planned[kind] += work
-        self.share_done = 0.0
+        self._unfinished = grouped(tasks, lambda task: task.footage)
+        self._seconds: dict[Footage, float] = dict.fromkeys(self._unfinished, 0)
+        self._last_heard: dict[Task, float] = {}
 
-    def note(self, task: Task, share: float) -> None:
-        """Take in a task's progress. Its clock starts with the first call."""
-        now, (kind, work) = time.monotonic(), self._kind_and_work(task)
-        before, then = self._latest.get(task, (0, now))
-        self._latest[task] = max(share, before), now
-        gained, (done, seconds) = work * max(0, share - before), self._spent.get(kind, (0, 0))
-        self._spent[kind] = done + gained, seconds + now - then
-        self.share_done += gained / self._planned.total()
-        if share == 1:
-            self._trials.discard(task)
-
-    def seconds_left(self) -> float | None:
-        """None until the first clip has been through every method."""
-        if self._trials:
+    def seconds_left(self, task: Task, share: float) -> float | None:
+        """Take in a task's progress, and give the estimate. There is none before a clip is done."""
+        now = time.monotonic()
+        self._seconds[task.footage] += now - self._last_heard.get(task, now)
+        self._last_heard[task] = now
+        if share == 1 and task in self._unfinished[task.footage]:
+            self._unfinished[task.footage].remove(task)
+        if not (done := [clip for clip, tasks in self._unfinished.items() if not tasks]):
             return None
-        rates = {kind: seconds / done for kind, (done, seconds) in self._spent.items() if done}
-        left = (rate * (self._planned[kind] - self._spent[kind][0]) for kind, rate in rates.items())
-        return sum(left) / self._workers
-
-    @staticmethod
-    def _kind_and_work(task: Task) -> tuple[Hashable, int]:
-        cell = task.cells[0]
-        protector, pixels = cell.protection.protector, cell.protection.footage.pixel_count
-        if task.stage == "protect":
-            return protector, pixels
-        return (task.stage, protector, cell.countermeasure, cell.editor), pixels * len(task.cells)
+        rate = sum(self._seconds[clip] for clip in done) / sum(clip.pixel_count for clip in done)
+        left = sum(rate * clip.pixel_count - spent for clip, spent in self._seconds.items())
+        return max(0, left) / self._workers
 
 
 def perform(
@@ -164,7 +146,7 @@ def perform(
                 elif task.stage == "edit":
                     editing.clean_branch(group[0])
                 else:
-                    folder.write(run_cell(group[0], editing, folder.path, shared_device))
+                    folder.write(run_cell(group[0], editing, folder.path))
         except Exception as error:
             fail_pending(group, folder, error)
             try:

@@ -2,13 +2,13 @@
 
 import math
 import shutil
+from collections import Counter
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 import torch
@@ -26,11 +26,10 @@ from uvcg.harness.store.records import method_label
 from uvcg.harness.suite.footage import missing_clips, planned_shape
 from uvcg.harness.suite.load import checked, count_cells
 from uvcg.harness.suite.methods import extra_encoders
-from uvcg.harness.suite.schema import METHOD_LISTS, Suite
+from uvcg.harness.suite.schema import METHOD_LISTS, ClipSpec, Suite
 from uvcg.harness.suite.specs import MethodSpec, describe_parameters
 from uvcg.harness.suite.stand_ins import entry_label
 from uvcg.harness.util.errors import IncompatibleError, InputError
-from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.wording import describe_bytes, plain
 
 _TRIFLING_BYTES = 10**8
@@ -38,53 +37,36 @@ _PREVIEW_BYTES = 10**6
 """About what a filmstrip of 32 noisy frames takes."""
 
 
-@dataclass(frozen=True)
-class Download:
-    """The files of one model that are not on this machine."""
-
-    checkpoints: list[Checkpoint]
-    size_bytes: int | None
-    """None where it is not declared and the hub cannot be asked."""
-
-    def __str__(self) -> str:
-        size = "size unknown" if self.size_bytes is None else describe_bytes(self.size_bytes)
-        return f"{self.checkpoints[0].source} ({size})"
-
-
 def describe_run(suite: Suite, entries: Collection[Entry] = ()) -> Iterator[str]:
     """Check a suite, and give the lines that `--dry-run` prints: its plan, and what it lacks."""
     suite = checked(suite)
-    checkpoints = checkpoints_of(suite)
-    wanted = downloads(checkpoints)
-    # The clean clip is edited once, as if under one more protector.
-    edited = suite.model_copy(update={"transfer": []})
-    clean = edited.model_copy(update={"protectors": suite.protectors[:1], "second_seed": False})
-    edits = count_cells(edited) + count_cells(clean)
+    models = dict.fromkeys(public_name(each.name) for each in checkpoints_of(suite))
+    wanted = downloads(suite)
+    needs = [*_disk_needs(suite, wanted, Path()), *_memory_needs(suite)]
+    versions = len(set(suite.seeds)) * (1 + suite.second_seed + _protections(suite))
+    edits = versions * sum(_edits(suite, clip) for clip in suite.chosen_clips)
     size = " at {1}×{0}".format(*sides(suite.size)) if suite.size else ""
-    needs = _disk_needs(suite, wanted, Path()) + _memory_needs(suite)
-    # A transfer cell is dropped where its model turns out to be the judge already.
-    at_most = "at most " if suite.transfer else ""
     plan = {
         "clips": f"{len(suite.chosen_clips)}{size}",
         "epsilon": ", ".join(map(str, suite.epsilon)),
         **{key: ", ".join(map(_label, getattr(suite, key))) or "none" for key in METHOD_LISTS},
-        "models": ", ".join(dict.fromkeys(public_name(c.name) for c in checkpoints)) or "none",
-        "downloads": describe_total(wanted),
-        "needs": ", ".join(need.summary for need in needs),
-        "cells": f"{at_most}{count_cells(suite):,}, of which pairs that cannot work are skipped",
+        "models": ", ".join(models) or "none",
+        "needs": ", ".join(str(need) for need in needs if need.size),
+        "cells": f"at most {count_cells(suite):,}, of which pairs that cannot work are skipped",
         "entries": plain(", ".join(map(entry_label, entries))),
         "protecting": f"at most {_evaluations(suite, entries):,} gradient evaluations",
-        "editing": f"at most {edits:,} edits" if suite.editors else "none",
+        "editing": f"at most {edits:,} edits" if edits else "none",
     }
     yield f"{suite.name}: {suite.description}" if suite.description else suite.name
     yield from (f"  {heading:<16}{text}" for heading, text in plan.items() if text)
 
-    missing = missing_clips(suite) + [need.refusal for need in needs if need.refusal]
-    missing += (f"model {public_name(d.checkpoints[0].name)}: a run downloads {d}" for d in wanted)
-    absent = {checkpoint for download in wanted for checkpoint in download.checkpoints}
+    missing = missing_clips(suite) + _shortages(needs)
+    for each, size_bytes in wanted.items():
+        amount = describe_bytes(size_bytes) if size_bytes else "size unknown"
+        missing.append(f"model {public_name(each.name)}: a run downloads {each.source} ({amount})")
     for method in (spec.create() for key in METHOD_LISTS for spec in getattr(suite, key)):
         try:
-            if absent.isdisjoint(method.checkpoints()):
+            if all(checkpoint.find() for checkpoint in method.checkpoints()):
                 with suppress(IncompatibleError):
                     method.check()
         except InputError as error:
@@ -93,84 +75,90 @@ def describe_run(suite: Suite, entries: Collection[Entry] = ()) -> Iterator[str]
     yield from (f"  {problem}" for problem in dict.fromkeys(missing))
 
 
-class _Need(NamedTuple):
-    summary: str
-    size_bytes: int
-    refusal: str | None
-    """Set where the machine has too little."""
-
-
 def require_room(suite: Suite, out: Path, console: Console, computes_here: bool = True) -> None:
     """State the disk and memory that a large run needs, and refuse one that cannot fit."""
     suite = checked(suite)
-    needs = _disk_needs(suite, downloads(checkpoints_of(suite)), out)
+    needs = [*_disk_needs(suite, downloads(suite), out)]
     needs += _memory_needs(suite) if computes_here else []
-    if sum(need.size_bytes for need in needs) > _TRIFLING_BYTES:
-        console.print(f"{suite.name} needs {', '.join(need.summary for need in needs)}.")
-        if refusals := [need.refusal for need in needs if need.refusal]:
-            raise InputError(refusals[0])
+    if sum(need.size for need in needs) > _TRIFLING_BYTES:
+        console.print(f"{suite.name} needs {', '.join(str(need) for need in needs if need.size)}.")
+        if shortages := _shortages(needs):
+            raise InputError(shortages[0])
 
 
-def _disk_needs(suite: Suite, wanted: list[Download], out: Path) -> list[_Need]:
+@dataclass(frozen=True)
+class _Need:
+    """Some bytes that a run needs, and how many the machine has for that purpose."""
+
+    size: int
+    purpose: str
+    room: int
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{describe_bytes(self.size)} of {self.purpose}"
+
+
+def _shortages(needs: list[_Need]) -> list[str]:
+    return [
+        f"the run needs {need}, and only {describe_bytes(need.room)} is there: {need.remedy}"
+        for need in needs
+        if need.size > max(0, need.room)
+    ]
+
+
+def _disk_needs(suite: Suite, wanted: dict[Checkpoint, int], out: Path) -> Iterator[_Need]:
     """The weights, the stage cache and the results. Those on one disk must fit it together."""
-    weights = sum(download.size_bytes or 0 for download in wanted)
     cached, results = _stored_bytes(suite)
-    places = {
-        "new weights": (Path(constants.HF_HUB_CACHE), weights, "HF_HOME"),
-        "its cache": (stages_folder(), cached, "UVCG_CACHE"),
-        "its results": (out.absolute(), results, "--out"),
-    }
-    needs = []
-    free: dict[int, int] = {}
-    for purpose, (folder, size, setting) in places.items():
+    taken: Counter[int] = Counter()
+    for size, purpose, folder, setting in (
+        (sum(wanted.values()), "new weights", Path(constants.HF_HUB_CACHE), "HF_HOME"),
+        (cached, "the cache", stages_folder(), "UVCG_CACHE"),
+        (results, "the results", out.absolute(), "--out"),
+    ):
         existing = next(each for each in (folder, *folder.parents) if each.exists())
-        room = free.setdefault(disk := existing.stat().st_dev, shutil.disk_usage(existing).free)
-        if size > room and purpose != "new weights":  # A resumed run has some of it already.
-            room += sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
-        free[disk], summary = room - size, f"{describe_bytes(size)} of disk for {purpose}"
-        refusal = (
-            f"{suite.name} needs {summary}, and {existing} has room for "
-            f"{describe_bytes(room)}: free some space, run fewer clips, or change {setting}"
-        )
-        needs += [_Need(summary, size, refusal if size > room else None)] if size else []
-    return needs
+        disk, held = existing.stat().st_dev, 0
+        free = shutil.disk_usage(existing).free - taken[disk]
+        if size > free and purpose != "new weights":  # A resumed run has some of it already.
+            held = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+        taken[disk] += max(0, size - held)
+        remedy = f"free some space, run fewer clips, or change {setting}"
+        yield _Need(size, f"disk for {purpose}", free + held, remedy)
 
 
 def _stored_bytes(suite: Suite) -> tuple[int, int]:
     """About the most bytes that a run leaves in the stage cache, and in its result folder."""
-    protections = len(suite.protectors) * len(set(suite.epsilon))
-    countermeasures = [spec.create() for spec in suite.countermeasures]
-    changed = sum(each.role != "lossless" for each in countermeasures)
-    prompted = [spec.create().takes_prompt() for spec in suite.editors]
+    protections, seeds = _protections(suite), len(set(suite.seeds))
+    changed = sum(spec.create().role != "lossless" for spec in suite.countermeasures)
     cached = results = 0
     for clip in suite.chosen_clips:
-        size = 3 * math.prod(planned_shape(suite, clip))
-        edits = len(countermeasures) * sum(len(clip.prompts) if each else 1 for each in prompted)
+        size, edits = 3 * math.prod(planned_shape(suite, clip)), _edits(suite, clip)
         kept = 1 + suite.second_seed + protections * (size <= SMALL_EDIT_BYTES)
         cached += size * (protections + (1 + protections) * changed + kept * edits)
         previews = min(size, _PREVIEW_BYTES) * (1 + protections) * (2 + edits)
         results += previews + size * protections  # Perturbations hardly compress.
-    return cached * len(set(suite.seeds)), results * len(set(suite.seeds))
+    return seeds * cached, seeds * results
 
 
-def _memory_needs(suite: Suite) -> list[_Need]:
+def _memory_needs(suite: Suite) -> Iterator[_Need]:
     """What the largest editor's weights take, on the GPU and in the host's memory."""
-    has_gpu = device().type == "cuda"
-    totals = {
-        "GPU memory": torch.cuda.get_device_properties().total_memory if has_gpu else 0,
-        "memory": psutil.virtual_memory().total,
-    }
+    on_gpu = torch.cuda.get_device_properties().total_memory if device().type == "cuda" else 0
+    totals = {"GPU memory": on_gpu, "memory": psutil.virtual_memory().total}
     editors = [(spec.create().least_memory(), spec.label) for spec in suite.editors]
-    needs = []
     for position, (kind, total) in enumerate(totals.items()):
         size, name = max(((sizes[position], name) for sizes, name in editors), default=(0, ""))
-        summary = f"more than {describe_bytes(size)} of {kind} for {name}"
-        refusal = (
-            f"{suite.name} needs {summary}, and this machine has {describe_bytes(total)}: "
-            "use a larger one, or leave that editor out"
-        )
-        needs += [_Need(summary, size, refusal if size > total else None)] if size else []
-    return needs
+        remedy = "use a larger machine, or leave that editor out"
+        yield _Need(size, f"{kind} for the weights of {name}", total, remedy)
+
+
+def _protections(suite: Suite) -> int:
+    return len(suite.protectors) * len(set(suite.epsilon))
+
+
+def _edits(suite: Suite, clip: ClipSpec) -> int:
+    """The most edits that are made of one version of a clip."""
+    counts = [len(clip.prompts) if spec.create().takes_prompt() else 1 for spec in suite.editors]
+    return len(suite.countermeasures) * sum(counts)
 
 
 def checkpoints_of(suite: Suite) -> list[Checkpoint]:
@@ -191,30 +179,13 @@ def checkpoints_of(suite: Suite) -> list[Checkpoint]:
     return list(dict.fromkeys(found))
 
 
-def downloads(checkpoints: list[Checkpoint]) -> list[Download]:
-    """The checkpoints that are not on this machine, grouped by where they come from."""
-    absent = grouped((each for each in checkpoints if each.find() is None), lambda c: c.source)
-    with ThreadPoolExecutor() as pool:  # Each size may wait for the hub, or for its timeout.
-        return list(pool.map(_sized, absent.values()))
-
-
-def describe_total(wanted: list[Download]) -> str:
-    """The size of some downloads together."""
-    sizes = [download.size_bytes for download in wanted if download.size_bytes is not None]
-    parts = [f"{describe_bytes(sum(sizes))} of weights"] if sizes else []
-    if unknown := len(wanted) - len(sizes):
-        parts.append(f"{unknown} of unknown size")
-    return ", and ".join(parts) or "none"
-
-
-def _sized(checkpoints: list[Checkpoint]) -> Download:
+def downloads(suite: Suite) -> dict[Checkpoint, int]:
+    """A checked suite's weights that are not on this machine, with their bytes, or 0 if unknown."""
+    absent = {c: {c.source, *c.layouts[0]} for c in checkpoints_of(suite) if not c.find()}
     # A pipeline's files include those of its autoencoder.
-    sizes = [
-        checkpoint.download_bytes()
-        for checkpoint in checkpoints
-        if not any(set(checkpoint.layouts[0]) < set(other.layouts[0]) for other in checkpoints)
-    ]
-    return Download(checkpoints, None if None in sizes else sum(filter(None, sizes)))
+    whole = [each for each in absent if not any(absent[each] < other for other in absent.values())]
+    with ThreadPoolExecutor() as pool:  # Each size may wait for the hub, or for its timeout.
+        return dict(pool.map(lambda each: (each, each.download_bytes() or 0), whole))
 
 
 def _evaluations(suite: Suite, entries: Collection[Entry]) -> int:

@@ -14,14 +14,10 @@ from torch import Tensor
 from uvcg.harness import registry
 from uvcg.harness.contracts import Countermeasure, Method
 from uvcg.harness.models.checkpoint import Checkpoint
-from uvcg.harness.util.errors import (
-    InputError,
-)
+from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import to_frames, to_pixels
 from uvcg.harness.util.parameters import anchored_default
-from uvcg.harness.util.sources import (
-    source_file,
-)
+from uvcg.harness.util.sources import source_file
 from uvcg.harness.util.wording import public_path, public_value
 
 

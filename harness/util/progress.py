@@ -69,7 +69,7 @@ class ProgressBar:
 
         self._console, self._total, self._has_eta = console, total, has_eta
         self._start = time.monotonic()
-        self._description = self._text = "starting"
+        self._text = "starting"
         self.done = 0.0
         self._ended = threading.Event()
         self._bar = Progress(
@@ -94,19 +94,13 @@ class ProgressBar:
         if self._console.is_terminal:
             self._bar.stop()
 
-    def update(self, done: float, description: str | None = None) -> None:
-        """Set the work done so far and, if given, what is under way."""
-        self.done = min(done, self._total)
-        self._description = description or self._description
-        self._text = self._description
+    def update(self, done: float, description: str) -> None:
+        """Set the work done so far, and what is under way."""
+        self.done, self._text = min(done, self._total), description
         if self._has_eta and self.done:
             left = (time.monotonic() - self._start) * (self._total - self.done) / self.done
             self._text = f"ETA {clock(left)}  {self._text}"
         self._bar.update(self._task, completed=self.done, description=self._text)
-
-    def advance(self, work: float) -> None:
-        """Add to the work done."""
-        self.update(self.done + work)
 
     def _print_lines(self) -> None:
         while not self._ended.wait(_SECONDS_BETWEEN_LINES):

@@ -37,13 +37,11 @@ def test_the_first_clip_gives_the_time_left_with_the_editing(workspace, unequal_
     planned = tasks.arrange(plan_here(load_suite("suite.toml")))
     pace, estimates = tasks.Pace(planned, workers=1), []
     for task in planned:
-        pace.note(task, 0)
-        now += seconds_a_frame[task.stage] * task.cells[0].protection.footage.info.frames
-        pace.note(task, 1)
-        estimates.append((now, pace.seconds_left()))
+        pace.seconds_left(task, 0)
+        now += seconds_a_frame[task.stage] * task.footage.info.frames
+        estimates.append((now, pace.seconds_left(task, 1)))
     assert [left for _, left in estimates[:4]] == [None] * 4
     assert [then + left for then, left in estimates[4:]] == pytest.approx([now] * 6)
-    assert pace.share_done == pytest.approx(1)
 
 
 def test_rows_share_a_large_edit_which_then_leaves_the_cache(workspace, unisolated, monkeypatch):

@@ -82,7 +82,7 @@ def test_a_dry_run_counts_a_models_files_once_and_downloads_nothing(workspace, h
         "sdedit.model=sd-1.5",
     )
     assert workspace.run(*methods, options=["--dry-run"]) == 0
-    assert ("2.0 GB of weights" in workspace.stdout, hub) == (True, [])
+    assert ("2.0 GB of disk for new weights" in workspace.stdout, hub) == (True, [])
 
 
 def test_fetch_downloads_what_is_missing_once(workspace, hub):
@@ -101,9 +101,9 @@ def test_a_run_that_cannot_fit_is_refused_before_any_download(workspace, hub, mo
     wan = 'editors=["wan-video"]'
     assert "2.0 GB of disk for new weights" in refusal(wan, free=1, memory=64)
     # In float32, as a CPU runs it.
-    assert "28.9 GB of memory for wan-video" in refusal(wan, free=99, memory=16)
+    assert "28.9 GB of memory for the weights of wan-video" in refusal(wan, free=99, memory=16)
     # Two clips of four frames, each protected twice and edited once.
-    assert "1.2 GB of disk for its cache" in refusal("size=4096", free=1, memory=64)
+    assert "1.2 GB of disk for the cache" in refusal("size=4096", free=1, memory=64)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Listing methods, and what a user is told of a plugin that cannot be loaded."""
 
+import inspect
 import json
 import os
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import pytest
 
 from support.workspace import UVCG
+from uvcg.harness.registry import find
 
 PLUGIN = '''\
 import uvcg
@@ -48,15 +50,15 @@ def test_a_plugin_that_kills_python_on_import_is_named(tmp_path):
     assert "broken.py" in reason
 
 
-def test_the_listing_needs_no_torch_until_an_installed_method_is_edited(tmp_path):
+def test_the_listing_needs_torch_only_for_an_installed_plugin(tmp_path):
     (metadata := tmp_path / "mine-1.dist-info").mkdir()
     (metadata / "METADATA").write_text("Name: mine\nVersion: 1")
     (metadata / "entry_points.txt").write_text("[uvcg.protector]\nmine = mine:Mine")
     script = "import sys; from uvcg.harness.cli.main import app; "
     script += "app(sys.argv[1:], standalone_mode=False); sys.exit('torch' in sys.modules)"
 
-    def listed(*name):
-        command = [sys.executable, "-c", script, "list", "--json", *name]
+    def listed():
+        command = [sys.executable, "-c", script, "list", "--json"]
         environment = os.environ | {"PYTHONPATH": str(tmp_path)}
         result = subprocess.run(command, env=environment, stdout=subprocess.PIPE)
         return json.loads(result.stdout), bool(result.returncode)
@@ -64,10 +66,11 @@ def test_the_listing_needs_no_torch_until_an_installed_method_is_edited(tmp_path
     (tmp_path / "mine.py").write_text(PLUGIN.format(summary="Old.", line="steps: int = 3; print()"))
     catalogue, _ = listed()
     assert catalogue["protectors"]["mine"] == "Old."
-    assert listed() == (catalogue, False)
-    assert listed("mine") == ({"protector mine": {"steps = 3": ""}}, False)
+    assert (
+        catalogue["protectors"]["uvcg"]
+        == inspect.getdoc(find("protector", "uvcg")).partition("\n")[0]
+    )
 
     (tmp_path / "mine.py").write_text("import absent")
-    protectors = listed()[0]["protectors"]
-    assert "absent" in protectors["mine"]
-    assert protectors["uvcg"] == catalogue["protectors"]["uvcg"]
+    catalogue, has_torch = listed()
+    assert ("absent" in catalogue["protectors"]["mine"], has_torch) == (True, False)

@@ -3,7 +3,7 @@ name: Leaderboard
 
 on:
   pull_request:
-    paths: ["results/entries/**"]
+    paths: ["results/entries/davis-cpu/**"]
   push:
     branches: [main]
   workflow_dispatch:
@@ -35,10 +35,11 @@ jobs:
             ~/.local/share/uvcg
           key: leaderboard-${{ hashFiles('base/suites/davis-cpu.toml') }}
       - run: base/.venv/bin/uvcg fetch davis-cpu
+      # Entries of the other suites need a GPU, so a maintainer verifies them by hand.
       - name: Verify each entry that is new or changed
         shell: bash
         run: |
-          git -C submitted diff -z --name-only --diff-filter=d HEAD^ HEAD -- 'results/entries/*.zip' |
+          git -C submitted diff -z --name-only --diff-filter=d HEAD^ HEAD -- 'results/entries/davis-cpu/*.zip' |
             xargs -0 -I ENTRY base/.venv/bin/uvcg verify submitted/ENTRY --suite davis-cpu
 
   site:

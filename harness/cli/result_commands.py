@@ -133,6 +133,7 @@ def compare(
     from rich.console import Console
 
     from uvcg.harness.report.compare import Comparison, Tolerances, choose_baseline, read_runs
+    from uvcg.harness.report.formats import markdown_table
 
     runs, judged = read_runs(old), read_runs(new)[-1]
     baseline = choose_baseline(runs, judged)
@@ -143,7 +144,7 @@ def compare(
         fields = "passed", "summary", "baseline", "subjects"
         print_json({field: getattr(comparison, field) for field in fields})
     elif markdown:
-        typer.echo(comparison.markdown())
+        typer.echo(markdown_table(comparison.table))
     else:
         comparison.print(Console())
     if not comparison.passed:

@@ -1,7 +1,6 @@
 """The parts of a report that rank no setting: its opening lines, budgets, gaps and cross-checks."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
 from itertools import product
 
 import numpy as np
@@ -12,7 +11,7 @@ from uvcg.harness.report.frame import PROPER_NAMES, name_cell, name_hardware, na
 from uvcg.harness.report.ranking import Leaderboard
 from uvcg.harness.report.tables import Tables, noted
 from uvcg.harness.store.records import ReportedTable
-from uvcg.harness.store.results import Results
+from uvcg.harness.store.results import Results, SavedRun
 from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.wording import GIGABYTE, counted
 
@@ -44,54 +43,47 @@ def progress(board: Leaderboard) -> str:
     results = board.results
     states: Counter[str] = Counter(record.status for record in results.records)
     planned = {cell for manifest in results.manifests for cell in manifest.cells}
-    states |= {
-        "not yet run": len(planned - results.attempted),
-        "overridden": len(results.overridden),
-    }
+    states["not yet run"] = len(planned - results.attempted)
+    states["overridden"] = len(results.overridden)
     parts = [f"{counted(states.pop('ok', 0), 'cell')} done"]
-    parts += [f"{count:,} {state}" for state, count in sorted(states.items())]
+    parts += [f"{count:,} {state}" for state, count in sorted(states.items()) if count]
     asked = {name for r in results.records if r.status == "ok" for name in r.metrics}
     unscored = ", ".join(sorted(asked - {m.source for m in board.measures.values()}))
     gap = f" No score of {unscored}: no cell had the editor, prompt, target or motion for it."
     return f"{', '.join(parts)}.{gap if unscored else ''}"
 
 
-def appendices(tables: Tables) -> dict[str, Iterable[Table]]:
-    """Return the remaining tables by their heading, the most urgent first."""
+def appendices(tables: Tables) -> list[Table]:
+    """Return the remaining tables that have any rows, the most urgent first."""
     results = tables.board.results
-    return {
-        "Missing cells": _missing_cells(results),
-        "The paper's figures": (quoted(table, tables) for table in quoted_tables(results)),
-        "Agreement": _agreement(tables.standings),
-        "History": _history(results),
-    }
+    papers = (quoted(table, tables) for table in quoted_tables(results))
+    runs = results.history if len(results.history) > 1 else []
+    found = _missing_cells(results), *papers, _agreement(tables.standings), _history(runs)
+    return [table for table in found if table.rows]
 
 
-def _missing_cells(results: Results) -> Iterator[Table]:
+def _missing_cells(results: Results) -> Table:
     """List the cells that failed or were skipped, and the records that a merge overrode."""
     missing = [(r, f"{r.status}: {r.reason}") for r in results.records if r.status != "ok"]
     for old, new in results.overridden:
         missing.append((old, f"overridden: {new.suite} had other scores on {new.created[:10]}"))
     causes = grouped(missing, lambda item: (name_protector(item[0]), item[1]))
     rows = [[*key, f"{len(own):,}", name_cell(own[0][0])] for key, own in sorted(causes.items())]
-    if rows:
-        yield Table("Cells with no score", ["Protector", "Reason", "Cells", "The first"], rows)
+    return Table("Cells with no score", ["Protector", "Reason", "Cells", "The first"], rows)
 
 
-def _history(results: Results) -> Iterator[Table]:
-    """For each kind of hardware, list the costs of the saved runs, if there are several."""
-    costs = [(r, run.name, r.cost) for run in results.history for r in run.records if r.cost]
-    machines = grouped(costs, lambda item: name_hardware(item[2]))
-    for hardware, own in machines.items() if len(results.history) > 1 else []:
-        series = grouped(own, lambda row: (name_protector(row[0]), row[0].clip.workload, row[1]))
-        rows = []
-        for key, members in sorted(series.items(), key=lambda item: item[0][:2]):
-            seconds = figure(float(np.mean([cost.protect_seconds for *_, cost in members])))
-            seconds += "†" * any(cost.shared_device for *_, cost in members)
-            peak = max(cost.peak_memory_bytes for *_, cost in members)
-            rows.append([*key, seconds, f"{peak / GIGABYTE:.2f}"])
-        frame = DataFrame(rows, columns=["Protector", "Workload", "Run", "Seconds", "Peak GB"])
-        yield noted(f"History on {hardware}", dict(frame))
+def _history(runs: list[SavedRun]) -> Table:
+    """List the costs of saved runs, with like work on like hardware together."""
+    series = defaultdict(list)
+    for name, r, cost in ((run.name, r, r.cost) for run in runs for r in run.records if r.cost):
+        series[name_hardware(cost), name_protector(r), r.clip.workload, name].append(cost)
+    rows = []
+    for key, costs in sorted(series.items(), key=lambda item: item[0][:3]):
+        seconds = figure(float(np.mean([cost.protect_seconds for cost in costs])))
+        peak = max(cost.peak_memory_bytes for cost in costs) / GIGABYTE
+        rows.append([*key, seconds + "†" * any(c.shared_device for c in costs), f"{peak:.2f}"])
+    headings = "Hardware", "Protector", "Workload", "Run", "Seconds", "Peak GB"
+    return noted("History of saved runs", dict(DataFrame(rows, columns=headings)))
 
 
 def quoted_tables(results: Results) -> list[ReportedTable]:
@@ -111,9 +103,7 @@ def quoted(table: ReportedTable, tables: Tables | None = None) -> Table:
     notes = ["The paper's figures are quoted, not measured. Its clips and hardware are its own."]
     if tables and rows.shape[1] > 2:
         (editor, protector, *headings), means = rows.columns, tables.board.plain_means
-        own = tables.standings.query(
-            "shown and is_prompted and cells_ok > 0 and column == 'Lossless'"
-        )
+        own = tables.standings.query("shown & is_prompted & cells_ok > 0 & column == 'Lossless'")
         ours = DataFrame({editor: own["editor"].map(PROPER_NAMES["editor"])})
         # Where an editor ran in several settings, each row says in which.
         has_several = own.groupby("editor")["family"].transform("nunique") > 1
@@ -121,16 +111,14 @@ def quoted(table: ReportedTable, tables: Tables | None = None) -> Table:
         effects = [name for name, m in tables.board.measures.items() if m.aspect == "effect"]
         for title in headings:
             if found := [n for n in effects if n.startswith(title.lower().replace(" ", "-"))]:
-                ours[title] = means[found[0]].map(
-                    lambda mean: figure(mean, limits=(1, 1, 1e3, 1e3))
-                )
+                ours[title] = means[found[0]].apply(figure, limits=(1, 1, 1000, 1000))
         if len(ours := ours[ours[editor].isin(rows[editor])]):
             rows = concat(part for _, part in concat([rows, ours]).groupby(editor, sort=False))
             notes.append("Ours are means over every lossless edit, whether it worked or not.")
     return Table.of(table.title, dict(rows), notes)
 
 
-def _agreement(standings: DataFrame) -> Iterator[Table]:
+def _agreement(standings: DataFrame) -> Table:
     """Say how well each editor that follows no prompt orders the protectors as the others do."""
     ranked = standings[standings["rank"].notna() & standings["editor"].ne("")]
     rows: list[list[str]] = []
@@ -142,10 +130,8 @@ def _agreement(standings: DataFrame) -> Iterator[Table]:
                 orders = np.sign(both.to_numpy()[:, None] - both.to_numpy())
                 alike = (orders[..., 0] == orders[..., 1])[np.triu_indices(len(both), 1)]
                 spearman = figure(both.corr("spearman").to_numpy()[0, 1], limits=(10, 10))
-                rows.append(
-                    [f"{real}, {delivery}", stand_in, f"{sum(alike)}/{len(alike)}", spearman]
-                )
-    if rows:
-        frame = DataFrame(rows, columns=["Editor", "Stand-in", "Pairs alike", "Rank correlation"])
-        note = "A pair of protectors, controls included, is alike if both rank it in one order."
-        yield noted("Agreement of the rankings with and without prompts", dict(frame), [note])
+                pairs = f"{sum(alike)}/{len(alike)}"
+                rows.append([f"{real}, {delivery}", stand_in, pairs, spearman])
+    headings = "Editor", "Stand-in", "Pairs alike", "Rank correlation"
+    note = "A pair of protectors, controls included, is alike if both rank it in one order."
+    return Table("Agreement of the rankings with and without prompts", headings, rows, [note])

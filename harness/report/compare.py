@@ -6,37 +6,26 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 from rich.console import Console
 
-from uvcg.harness.report.formats import BLANK, Table, markdown_table, print_table
+from uvcg.harness.report.formats import BLANK, Table, print_table
 from uvcg.harness.store.records import SECOND_SEED, MethodInfo, Record, distinguishing, spell
 from uvcg.harness.store.results import SavedRun, load_results, oldest_first
 from uvcg.harness.util.grouping import grouped
-from uvcg.harness.util.wording import counted, escape_markdown, plain
+from uvcg.harness.util.wording import counted, plain
 
 _Pair = tuple[Record, Record]
 
 _STRENGTH_ROLES = ("scene", "erasure", "prompt", "perceptual", "aim")
 """The roles of the metrics that are gated. A cell with none of them is gated on all its metrics."""
-_COST_FIELDS = {
-    "time": "protect_seconds",
-    "peak memory": "peak_memory_bytes",
-    "gradient evaluations": "gradient_evaluations",
-}
 _WEIGHED = ("same", "better", "WORSE")
 _BROKEN = ("WORSE", "OVER BUDGET", "MISSING", "FAILED")
 _SKIPPED = "not compared"
-_CACHED = "the same cached result"
-_OTHER_HARDWARE = "other hardware"
-_ADVICE = {
-    _CACHED: "Both runs hold the same cached result: make the new one with `uvcg run --fresh`.",
-    _OTHER_HARDWARE: "This is the first run on this hardware: keep it as a baseline.",
-}
 
 
 class Tolerances(NamedTuple):
@@ -77,18 +66,13 @@ class _Gate(NamedTuple):
     """A figure that may worsen by `share` of its old value or by `floor`, whichever is more."""
 
     topic: str
+    field: str
+    """Of the record's cost, or of its scores where there is a `metric`."""
     share: float
     floor: float
+    metric: str = ""
     higher_is_better: bool = False
     where: str = ""
-    metric: str = ""
-    score: str | None = None
-
-    def read(self, record: Record) -> float | None:
-        if self.score:
-            value = record.scores.get(self.score, math.nan)
-            return None if math.isnan(value) else value
-        return getattr(record.cost, _COST_FIELDS[self.topic], None)
 
 
 def read_runs(path: Path) -> list[SavedRun]:
@@ -150,48 +134,42 @@ class Comparison:
             workloads = sorted({record.clip.workload for record in records})
             self.subjects.append(Subject(*subject, workloads, [*findings, *_budget(records)]))
         joined = {record.suite for _, record in pairs}
-        first = [subject for subject in self.subjects if subject.suite not in joined]
-        self._first_run = _name_workloads(first)
+        self._first_run = _name_workloads(s for s in self.subjects if s.suite not in joined)
         self._failure = self._find_failure(strict)
         self.passed = not self._failure
 
-    def _having(self, *outcomes: str) -> list[tuple[Subject, Finding]]:
-        return [(s, f) for s in self.subjects for f in s.findings if f.outcome in outcomes]
+    def _having(self, *outcomes: str) -> list[Finding]:
+        return [f for subject in self.subjects for f in subject.findings if f.outcome in outcomes]
 
     def _find_failure(self, strict: bool) -> str:
         if broken := self._having(*_BROKEN):
-            return f"{counted(len(broken), 'check')} broken ({_topics(broken)})"
-        weighed = {finding.topic for _, finding in self._having(*_WEIGHED)}
-        skipped = {finding.topic for _, finding in self._having(_SKIPPED)}
+            return f"{counted(len(broken), 'check')} broken ({_listed(f.topic for f in broken)})"
+        weighed = {finding.topic for finding in self._having(*_WEIGHED)}
         if not weighed or (strict and self._first_run):
             return "a suite has no baseline" if self._first_run else "nothing could be compared"
-        gaps = [topic for topic in ("time", "peak memory") if topic not in weighed - skipped]
-        if strict and gaps:
-            return f"{_listed(gaps)} must be compared in every cell, unless you give --no-strict"
-        return ""
+        whole = weighed - {finding.topic for finding in self._having(_SKIPPED)}
+        gaps = _listed(topic for topic in ("time", "peak memory") if strict and topic not in whole)
+        return gaps and f"{gaps} must be compared in every cell, unless you give --no-strict"
 
     @property
     def summary(self) -> str:
         """One line, which gives the result and says what was compared and what was not."""
-        sentences = [f"Failed: {self._failure}." if self._failure else "Passed."]
+        text = f"Failed: {self._failure}." if self._failure else "Passed."
         if self._first_run:
-            first = f"This is the first run of {self._first_run} with these settings"
-            sentences.append(f"{first}: keep it as a baseline.")
-        reasons = grouped(self._having(_SKIPPED), lambda row: row[1].remark)
-        sentences += [advice for reason, advice in _ADVICE.items() if reason in reasons]
-        partial = {(subject.suite, finding.topic) for subject, finding in self._having(_SKIPPED)}
-        for suite, rows in grouped(self._having(*_WEIGHED), lambda row: row[0].suite).items():
-            topics = _listed(f.topic + " in part" * ((suite, f.topic) in partial) for _, f in rows)
-            sentences.append(f"Compared: {topics}, on {_name_workloads(s for s, _ in rows)}.")
-        gaps = []
-        for reason, rows in reasons.items():
-            names = {subject.protector for subject, _ in rows}
-            whose = names.pop() if len(names) == 1 else f"{len(names)} protectors"
-            suites = _listed(subject.suite for subject, _ in rows)
-            gaps.append(f"{_topics(rows)} of {whose} in {suites} ({reason})")
-        return plain(" ".join([*sentences, f"Not compared: {'; '.join(gaps) or 'nothing'}."]))
+            text += f" This is the first run of {self._first_run} with these settings."
+        skipped = {finding.topic for finding in self._having(_SKIPPED)}
+        weighed = [f.topic + " in part" * (f.topic in skipped) for f in self._having(*_WEIGHED)]
+        if weighed:
+            judged = (s for s in self.subjects if any(f.outcome in _WEIGHED for f in s.findings))
+            text += f" Compared: {_listed(weighed)}, on {_name_workloads(judged)}."
+        reasons = grouped(self._having(_SKIPPED), lambda finding: finding.remark)
+        gaps = [f"{_listed(f.topic for f in own)} ({reason})" for reason, own in reasons.items()]
+        return plain(f"{text} Not compared: {'; '.join(gaps) or 'nothing'}.")
 
-    def _table(self) -> Table:
+    @property
+    def table(self) -> Table:
+        """A row for each finding, with the summary as its note."""
+
         def noted(text: str, note: str) -> str:
             return f"{text} ({note})" if note else text
 
@@ -199,22 +177,17 @@ class Comparison:
         for subject in self.subjects:
             name = noted(f"{subject.suite}: {subject.protector}", subject.parameters)
             for finding in subject.findings:
-                measure = ": ".join(filter(None, [finding.topic, finding.score]))
+                measure = noted(finding.score or finding.topic, finding.where)
                 figures = (_show(finding.topic, value) for value in (finding.old, finding.new))
-                outcome = noted(finding.outcome, finding.remark)
-                rows.append([name, noted(measure, finding.where), *figures, outcome])
+                rows.append([name, measure, *figures, noted(finding.outcome, finding.remark)])
                 name = ""
         headings = "Protector", "Measure", "Old", "New", "Outcome"
-        return Table(f"Against {self.baseline or 'no baseline'}", headings, rows)
+        return Table(f"Against {self.baseline or 'no baseline'}", headings, rows, [self.summary])
 
     def print(self, console: Console) -> None:
-        """Print a row for each finding, and then the summary."""
-        print_table(self._table(), console)
+        """Print the table, and then the summary on one line."""
+        print_table(replace(self.table, notes=[]), console)
         console.out(f"\n{self.summary}", highlight=False)
-
-    def markdown(self) -> str:
-        """Give the table and the summary as Markdown."""
-        return f"{markdown_table(self._table())}\n\n{escape_markdown(self.summary)}"
 
 
 def _place(record: Record) -> str:
@@ -280,16 +253,13 @@ def _changes(pairs: list[_Pair], tolerances: Tolerances, lost: str) -> Iterator[
     """Put one protector's cells through the gates."""
     # The second seed protects nothing, and no run times it afresh.
     pairs = [pair for pair in pairs if pair[0].protector.name != SECOND_SEED]
-    gated = defaultdict(list)
-    for old, new in pairs:
-        for gate in _gates(old, tolerances):
-            gated[gate].append((old, new))
-    has_one_setting = len({gate.where for gate in gated if gate.score}) == 1
-    for gate, cells in sorted(gated.items(), key=lambda item: item[0].where):
-        gate = gate._replace(where="") if has_one_setting else gate
-        by_clip, gaps = defaultdict(list), set()
-        for old, new in cells:
-            before, after = gate.read(old), gate.read(new)
+    checks = [(gate, *pair) for pair in pairs for gate in _gates(pair[0], tolerances)]
+    for gate, cells in grouped(checks, lambda check: check[0]).items():
+        by_clip, gaps, score = defaultdict(list), set(), gate.field if gate.metric else None
+        for _, old, new in cells:
+            sides = (r.scores if score else dict(r.cost or {}) for r in (old, new))
+            values = (side.get(gate.field) for side in sides)
+            before, after = (None if x is None or math.isnan(x) else x for x in values)
             if before is None and after is None:
                 continue
             if reason := _obstacle(gate, old, new):
@@ -297,27 +267,23 @@ def _changes(pairs: list[_Pair], tolerances: Tolerances, lost: str) -> Iterator[
             elif before is None:
                 gaps.add((_SKIPPED, "not measured in the old run"))
             elif after is None:
-                gaps.add((lost if gate.score else _SKIPPED, "not measured in the new run"))
+                gaps.add((lost if score else _SKIPPED, "not measured in the new run"))
             else:
                 by_clip[old.clip.sha256].append((before, after))
         if by_clip:
             yield _weigh(gate, [_means(figures) for figures in by_clip.values()])
-        yield from (Finding(gate.topic, *gap, gate.where, gate.score) for gap in sorted(gaps))
-    if pairs and not any(gate.score for gate in gated):
+        yield from (Finding(gate.topic, *gap, gate.where, score) for gap in sorted(gaps))
+    if pairs and not any(gate.metric for gate, *_ in checks):
         yield Finding("strength", _SKIPPED, "the old run has no score of it")
 
 
 def _gates(old: Record, tolerances: Tolerances) -> Iterator[_Gate]:
     """The gates on a cell. They follow the old record, so that a suite can gain a metric."""
-    yield _Gate("time", tolerances.time, tolerances.time_floor_seconds)
+    yield _Gate("time", "protect_seconds", tolerances.time, tolerances.time_floor_seconds)
     # Most of a peak is libraries and weights, so a share of it would hide a leak.
-    yield _Gate("peak memory", 0, tolerances.memory_megabytes * 10**6)
-    yield _Gate("gradient evaluations", tolerances.evaluations, 0)
-
-    scores = {
-        name: f"{name}-drop" if metric.role == "prompt" else name
-        for name, metric in old.metrics.items()
-    }
+    yield _Gate("peak memory", "peak_memory_bytes", 0, tolerances.memory_megabytes * 10**6)
+    yield _Gate("gradient evaluations", "gradient_evaluations", tolerances.evaluations, 0)
+    scores = {name: name + "-drop" * (m.role == "prompt") for name, m in old.metrics.items()}
     held = [name for name, score in scores.items() if score in old.scores]
     limit, where = tolerances.strength, _setting(old)
     for name in [name for name in held if old.metrics[name].role in _STRENGTH_ROLES] or held:
@@ -326,43 +292,34 @@ def _gates(old: Record, tolerances: Tolerances) -> Iterator[_Gate]:
         share, floor = (0, limit / 2) if metric.role == "aim" else (limit, limit / 10)
         # A drop runs against the score that drops.
         higher = (metric.stronger == "higher") != (metric.role == "prompt")
-        yield _Gate("strength", share, floor, higher, where, name, scores[name])
+        yield _Gate("strength", scores[name], share, floor, name, higher, where)
 
 
 def _obstacle(gate: _Gate, old: Record, new: Record) -> str | None:
     """Say why a gate cannot compare two records of one cell, if it cannot."""
     if any(record.cost and record.cost.self_reported for record in (old, new)):
-        if not gate.score:
+        if not gate.metric:
             return "a self-reported cost"
     # Two measurements differ at least by their id. Without a cost, equal inputs mean one result.
     elif old.cost == new.cost and (old.cost or old.inputs == new.inputs):
-        return _CACHED
-    if gate.score:
-        metric = old.metrics[gate.metric]
-        methods = {
-            "editor": (old.editor, new.editor),
-            "countermeasure": (old.countermeasure, new.countermeasure),
-            "metric": (metric, new.metrics.get(gate.metric)),
-        }
-        for kind, (a, b) in methods.items():
-            if a and b and _is_revised(a, b):
-                return f"the {kind} changed"
-        if metric.scope == "latent" and (a_judge := old.judge) and (b_judge := new.judge):
-            field = "fingerprint" if a_judge.fingerprint and b_judge.fingerprint else "name"
-            if getattr(a_judge, field) != getattr(b_judge, field):
+        return "the same cached result: run with --fresh"
+    if metric := old.metrics.get(gate.metric):
+        was = old.editor, old.countermeasure, metric
+        now = new.editor, new.countermeasure, new.metrics.get(gate.metric)
+        for a, b in zip(was, now, strict=True):
+            is_newer = a and b and None not in (a.version, b.version) and a.version != b.version
+            if a and b and (is_newer or _changed(a, b) or a.weights != b.weights):
+                return f"{a.name} changed"
+        if metric.scope == "latent" and old.judge and new.judge:
+            field = "fingerprint" if old.judge.fingerprint and new.judge.fingerprint else "name"
+            if getattr(old.judge, field) != getattr(new.judge, field):
                 return "another encoder scored it"
     elif old.cost and new.cost and gate.topic != "gradient evaluations":
         if old.cost.hardware != new.cost.hardware:
-            return _OTHER_HARDWARE
+            return "the first run on this hardware: keep it as a baseline"
         if gate.topic == "time" and (old.cost.shared_device or new.cost.shared_device):
             return "a shared device"
     return None
-
-
-def _is_revised(old: MethodInfo, new: MethodInfo) -> bool:
-    """Whether a method's parameters, weights or declared version changed."""
-    is_newer = None not in (old.version, new.version) and old.version != new.version
-    return is_newer or bool(_changed(old, new)) or old.weights != new.weights
 
 
 def _means(figures: list[tuple[float, float]]) -> tuple[float, float]:
@@ -377,7 +334,9 @@ def _weigh(gate: _Gate, clips: list[tuple[float, float]]) -> Finding:
     allowance = max(gate.share * abs(old), gate.floor) if math.isfinite(old) else 0
     outcome = "WORSE" if gain < -allowance else "better" if gain > allowance else "same"
     remark = f"tolerance {_show(gate.topic, allowance)}" if outcome == "WORSE" else ""
-    return Finding(gate.topic, outcome, remark, gate.where, gate.score, old, new)
+    return Finding(
+        gate.topic, outcome, remark, gate.where, gate.field if gate.metric else None, old, new
+    )
 
 
 def _budget(records: list[Record]) -> Iterator[Finding]:
@@ -407,11 +366,7 @@ def _setting(record: Record) -> str:
 
 
 def _name_workloads(subjects: Iterable[Subject]) -> str:
-    names = []
-    for suite, members in grouped(subjects, lambda subject: subject.suite).items():
-        if shapes := {shape for subject in members for shape in subject.workloads}:
-            names.append(f"{suite} ({shapes.pop() if len(shapes) == 1 else 'several shapes'})")
-    return _listed(names)
+    return _listed(f"{s.suite} ({' or '.join(s.workloads[:3])})" for s in subjects if s.workloads)
 
 
 def _show(topic: str, value: float | None) -> str:
@@ -422,10 +377,6 @@ def _show(topic: str, value: float | None) -> str:
     if "memory" in topic:
         return f"{value / 10**6:,.0f} MB"
     return f"{value:.3f}" if topic == "strength" else f"{value:,.0f}"
-
-
-def _topics(rows: list[tuple[Subject, Finding]]) -> str:
-    return _listed(finding.topic for _, finding in rows)
 
 
 def _listed(words: Iterable[str]) -> str:

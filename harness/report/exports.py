@@ -1,7 +1,6 @@
 """Gives a report to its readers: as rows in Python, as files in a folder, and in a terminal."""
 
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,7 @@ from uvcg.harness.util.files import write_atomically
 from uvcg.harness.util.wording import escape_markdown, plain
 
 FEW = 6
-"""A terminal shows no more tables of one kind than this."""
+"""The terminal and the LaTeX hold no more headlines than this."""
 
 
 def table(results: Results, against: str | None = None) -> list[dict[str, Any]]:
@@ -67,10 +66,8 @@ def _csv(rows: list[dict[str, Any]]) -> str:
         text = plain(value)
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
-    cells = DataFrame([map(inert, row.values()) for row in rows], dtype=object)
-    return cells.to_csv(
-        header=[str(inert(key)) for key in rows[0]], index=False, lineterminator="\n"
-    )
+    lines = [map(inert, line) for line in (rows[0], *(row.values() for row in rows))]
+    return DataFrame(lines, dtype=object).to_csv(index=False, header=False, lineterminator="\n")
 
 
 def _json(board: Leaderboard, rows: list[dict[str, Any]]) -> bytes:
@@ -131,7 +128,7 @@ def write_reports(results: Results, out: Path, against: str | None = None, **sit
     descriptions = dict.fromkeys(manifest.description.strip() for manifest in results.manifests)
     about = " ".join([*(f"{d.removesuffix('.')}." for d in descriptions if d), progress(board)])
     headline, *others = map(tables.headline, tables.families)
-    parts = {"Other settings": others, **appendices(tables), "Rankings": tables.rankings()}
+    parts = {"Other settings": others, "Checks": appendices(tables), "Rankings": tables.rankings()}
     sections = {heading: found for heading, part in parts.items() if (found := list(part))}
     blocks = [*map(escape_markdown, [title, *answers, about]), markdown_table(headline)]
     for heading, found in sections.items():
@@ -161,12 +158,9 @@ def write_reports(results: Results, out: Path, against: str | None = None, **sit
 def print_leaderboard(results: Results, console: Console, against: str | None = None) -> None:
     """Print the budget's answer, each editor's headline, and whatever needs attention."""
     tables = Tables(build_leaderboard(results, against))
-    for answer in budget_answers(results)[:FEW]:
-        console.print(Text(plain(answer)))
-    done = plain(progress(tables.board))
-    console.print(Text.assemble((plain(_title(results)), "bold"), ". ", done))
+    for line in *budget_answers(results), f"{_title(results)}. {progress(tables.board)}":
+        console.print(Text(plain(line)))
     said: set[str] = set()  # A footnote is printed once, unless it excuses an unranked table.
-    for part in map(tables.headline, tables.families), *appendices(tables).values():
-        for each in islice(part, FEW):
-            print_table(replace(each, notes=[n for n in each.notes if n not in said]), console)
-            said.update(note for note in each.notes if not note.startswith("Nothing"))
+    for each in *map(tables.headline, tables.families[:FEW]), *appendices(tables):
+        print_table(replace(each, notes=[note for note in each.notes if note not in said]), console)
+        said.update(note for note in each.notes if not note.startswith("Nothing"))

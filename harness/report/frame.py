@@ -151,20 +151,24 @@ def long_frame(records: Sequence[Record]) -> tuple[DataFrame, DataFrame, dict[st
     """
     # The same pixels under two names are one clip.
     clips = dict(sorted({(record.clip.sha256, record.clip.name) for record in records}))
-    trials = {trial: n for n, trial in enumerate(sorted(set(map(trial_of, records))))}
     standings = sorted(_standings(list(without_twins(records)), clips), key=_order)
-    readings = [
-        ((index, trials[trial_of(record)], clips[record.clip.sha256]), record, origin, values)
-        for index, standing in enumerate(standings)
-        for record in standing["records"]
-        if record.status == "ok"
-        for origin, values in _readings(record)
-    ]
-    measures = _measures({origin: r.metrics.get(origin[0]) for _, r, origin, _ in readings})
+    trials: dict[object, int] = {}
+    readings, metrics = [], {}
+    for index, standing in enumerate(standings):
+        for record in (record for record in standing["records"] if record.status == "ok"):
+            cell = (
+                index,
+                trials.setdefault(trial_of(record), len(trials)),
+                clips[record.clip.sha256],
+            )
+            for origin, values in _readings(record):
+                readings.append((cell, origin, values))
+                metrics[origin] = record.metrics.get(origin[0])
+    measures = _measures(metrics)
     names = {origin: [(m.key, m.name) for m in group] for origin, group in measures.items()}
     rows = [
         (*cell, name, values[key])
-        for cell, _, origin, values in readings
+        for cell, origin, values in readings
         for key, name in names[origin]
         if key in values
     ]
@@ -178,7 +182,10 @@ def long_frame(records: Sequence[Record]) -> tuple[DataFrame, DataFrame, dict[st
 def _readings(record: Record) -> Iterator[tuple[Origin, Mapping[str, Any]]]:
     """Yield each origin of a record's figures, with a mapping that holds those figures."""
     for name, metric in record.metrics.items():
-        yield (name, _variant_of(metric)), record.scores
+        # A variant is all that decides what a metric's scores mean.
+        version = f"version {metric.version}" if (metric.version or 1) > 1 else ""
+        variant = filter(None, [spell(metric.parameters), metric.weights, version])
+        yield (name, ", ".join(variant)), record.scores
     if record.cost:
         yield (SECONDS, name_hardware(record.cost)), vars(record.cost)
     if (edit := record.edit_cost) and (clean := record.clean_edit_cost):
@@ -239,6 +246,8 @@ def _standings(records: Sequence[Record], clips: dict[str, str]) -> Iterator[dic
             "is_prompted": bool(first.prompt),
             "judges_edit": bool(editor) and "scene" in roles,
             "is_mixed": len({(r.protector.code, r.protector.weights) for r in done}) > 1,
+            "editor_weights": {record.editor.weights for record in done if record.editor},
+            "frames": {record.clip.frames for record in own},
             "attempted": {clips[record.clip.sha256] for record in own},
             "records": sorted(own, key=trial_of),
         }
@@ -271,12 +280,6 @@ def _order(row: dict[str, Any]) -> tuple[object, ...]:
     return editing, delivery != LOSSLESS, delivery, -row["epsilon"], protector
 
 
-def _variant_of(metric: MetricInfo) -> str:
-    """Spell out all that decides what a metric's scores mean."""
-    version = f"version {metric.version}" if (metric.version or 1) > 1 else ""
-    return ", ".join(filter(None, [spell(metric.parameters), metric.weights, version]))
-
-
 def _measures(metrics: Mapping[Origin, MetricInfo | None]) -> dict[Origin, list[Measure]]:
     """Return the measures of each origin, given its metric, or None for a cost."""
     measures = {}
@@ -284,10 +287,11 @@ def _measures(metrics: Mapping[Origin, MetricInfo | None]) -> dict[Origin, list[
         for number, (_, origin) in enumerate(sorted(origins), 1):
             tag = f"@{number}" if len(origins) > 1 else ""
             if metric := metrics[source, origin]:
-                own = [
-                    Measure(source, aspect, better, origin, tag, metric.scope, metric.role)
-                    for aspect, better in _directions(metric.stronger).items()
-                ]
+                weaker = "lower" if metric.stronger == "higher" else "higher"
+                ways: Any = {"effect": metric.stronger, "drop": weaker, "defeated": "higher"}
+                ways |= {"clean": None, "unedited": None, "visibility": weaker}
+                about = origin, tag, metric.scope, metric.role
+                own = [Measure(source, aspect, better, *about) for aspect, better in ways.items()]
             else:
                 costs = COSTS if source == SECONDS else EDIT_COSTS
                 own = [Measure(cost, "cost", "lower", origin, tag) for cost in costs]
@@ -295,9 +299,3 @@ def _measures(metrics: Mapping[Origin, MetricInfo | None]) -> dict[Origin, list[
                 own = [replace(m, origin="", tag="") if m.source == EVALUATIONS else m for m in own]
             measures[source, origin] = own
     return measures
-
-
-def _directions(stronger: Direction) -> dict[Aspect, Direction | None]:
-    weaker: Direction = "lower" if stronger == "higher" else "higher"
-    scores: dict[Aspect, Direction | None] = {"effect": stronger, "drop": weaker}
-    return scores | {"defeated": "higher", "clean": None, "unedited": None, "visibility": weaker}

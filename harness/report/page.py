@@ -29,13 +29,9 @@ PANES: dict[Role, str] = {
 
 def render(template: str, **context: Any) -> str:
     """Fill in a template, with every value escaped."""
-    environment = Environment(
-        loader=PackageLoader("uvcg.harness.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    loader = PackageLoader("uvcg.harness.report")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    environment.trim_blocks = True
     environment.filters |= {"plain": plain, "data_url": data_url}
     return environment.get_template(template).render(context)
 
@@ -48,13 +44,14 @@ def data_url(content: bytes, name: str) -> str:
 def index_page(leaderboard: Leaderboard, out: Path, **content: Any) -> str:
     """Return index.html for the folder `out`: the tables and files in `content`, and players."""
     numbers: dict[Path, int] = {}
-    players = []
-    records = leaderboard.standings["records"].explode()
-    by_clip = grouped(records, lambda record: (record.clip.name, record.clip.sha256))
-    for (name, _), cells in sorted(by_clip.items()):
-        if any(map(leaderboard.results.previews, cells)):
-            choices = [_choice(record, leaderboard.results, numbers) for record in cells]
-            players.append({"name": name, "choices": choices})
+    results = leaderboard.results
+    records = leaderboard.standings["records"].explode() if results.preview_files else []
+    clips = sorted(grouped(records, lambda record: (record.clip.name, record.clip.sha256)).items())
+    players = [
+        {"name": name, "choices": [_choice(record, results, numbers) for record in cells]}
+        for (name, _), cells in clips
+        if any(map(results.previews, cells))
+    ]
     return render("index.html", players=players, strips=_strips(numbers, out), **content)
 
 
@@ -63,11 +60,8 @@ def _choice(record: Record, results: Results, numbers: dict[Path, int]) -> dict[
     setting = name_cell(record).removeprefix(f"{record.clip.name}, ")
     _, details = prompt_of(record)
     previews = results.previews(record)
-    panes = [
-        [name, numbers.setdefault(previews[role], len(numbers))]
-        for role, name in PANES.items()
-        if role in previews
-    ]
+    shown = [role for role in PANES if role in previews]
+    panes = [[PANES[role], numbers.setdefault(previews[role], len(numbers))] for role in shown]
     problem = f"Cell {record.status}: {record.reason}" if record.status != "ok" else ""
     return {
         "setting": plain(f"{setting} ({details})" if details else setting),

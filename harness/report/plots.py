@@ -11,7 +11,7 @@ from matplotlib import style
 from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
-from uvcg.harness.report.frame import SECONDS, Measure, trial_of
+from uvcg.harness.report.frame import SECONDS, Measure, name_cell
 from uvcg.harness.report.tables import Tables, describe_score, heading
 from uvcg.harness.store.results import read_preview
 from uvcg.harness.util.wording import plain
@@ -42,7 +42,7 @@ def draw_all(tables: Tables) -> dict[str, bytes | None]:
         for kind, measures in zip(KINDS, (tables.visibility, tables.timings), strict=True):
             plot = _plot(tables, measures[0]) if measures else None
             files |= {f"plot-{kind}.{form}": plot and _saved(plot, form) for form in ("svg", "pdf")}
-        grid = _frame_grid(tables)
+        grid = _frame_grid(tables) if tables.board.results.preview_files else None
         return files | {"frames.png": grid and _saved(grid, "png")}
 
 
@@ -80,18 +80,17 @@ def _plot(tables: Tables, across: Measure) -> Figure | None:
             points = line[line["column"] == column].sort_values("x")
             x, y, high = points["x"], points["score"], points["effect_high"]
             handles[name] = axes.errorbar(x, y, np.nan_to_num(high - y), **look)[0]
+    shared = ", some on a shared device" * int(own["shared_device"].any())
+    label = f"Visibility ({across.source.upper()})"
     for column, axes in zip(columns, panels, strict=True):
         axes.set_title(_wrap(column, 40, 1), size=8)
         axes.locator_params(nbins=4)  # Ticks take most of the time to draw.
         if across.source == SECONDS:
+            label = f"Seconds to protect a clip on {across.origin}{shared}"
             # Controls take milliseconds, which a plain logarithm would spread over half the axis.
             axes.set_xscale("symlog", linthresh=1, linscale=0.5)
             axes.xaxis.set_major_formatter("{x:,.10g}")
             axes.set_xlim(-0.2, max(1, 2 * own["x"].max()))
-    label = f"Visibility ({across.source.upper()})"
-    if across.source == SECONDS:
-        shared = ", some on a shared device" * int(own["shared_device"].any())
-        label = f"Seconds to protect a clip on {across.origin}{shared}"
     score = tables.board.measures[own["ranked_by"].iloc[0]]
     panels[0].set_ylabel(plain(heading(score, describe_score(score)[0])))
     bars = ", with 95% intervals" * int(own["effect_high"].notna().any())
@@ -108,35 +107,28 @@ def _frame_grid(tables: Tables) -> Figure | None:
 
     It shows the first clip by name that has previews, so the clip is not picked for its score.
     """
-    previews, own = tables.board.results.previews, tables.standings
-    own = own.query("shown and role != 'unprotected'").explode("records")
-    shown = [record for record in own["records"] if previews(record)]
-    clip = min((record.clip for record in shown), key=lambda clip: clip.name, default=None)
+    previews = tables.board.results.previews
+    own = tables.standings.query("shown and role != 'unprotected'").explode("records")
+    cells = [(name, r) for name, r in zip(own["line"], own["records"], strict=True) if previews(r)]
+    first = min((record.clip.name for _, record in cells), default=None)
     tiles: dict[tuple[str, str], Path | None] = {}
-    for setting, cells in own[[r.clip == clip for r in own["records"]]].groupby(
-        "setting", sort=False
-    ):
-        first = min(cells["records"], key=trial_of)
-        title = f"{setting}: “{first.prompt.text}”" if first.prompt else str(setting)
-        for name, record in zip(cells["line"], cells["records"], strict=True):
-            if trial_of(record) == trial_of(first) and (files := previews(record)):
-                tiles.setdefault(("No protection", "Before editing"), files.get("original"))
-                tiles.setdefault((name, "Before editing"), files.get("protected"))
-                if record.editor:
-                    tiles["No protection", title] = files.get("clean_edit")
-                    tiles[name, title] = files.get("protected_edit")
+    for name, record in (cell for cell in cells if cell[1].clip.name == first):
+        files, title = previews(record), name_cell(record)
+        tiles.setdefault(("No protection", "Before editing"), files.get("original"))
+        tiles.setdefault((name, "Before editing"), files.get("protected"))
+        if record.editor:
+            tiles["No protection", title] = files.get("clean_edit")
+            tiles[name, title] = files.get("protected_edit")
     if not tiles:
         return None
     names, titles = (list(dict.fromkeys(keys))[:MAX_SERIES] for keys in zip(*tiles, strict=True))
     width, height = TILE * (len(titles) + 1), TILE * (len(names) + 0.5)
     figure = Figure(figsize=(width / DPI, height / DPI), dpi=DPI)
+    for column, title in enumerate(titles, 1):
+        figure.text(TILE * column / width, (TILE * len(names) + 4) / height, _wrap(title, 22, 5))
     for row, name in enumerate(reversed(names)):
         figure.text(4 / width, TILE * (row + 0.5) / height, _wrap(name, 20), va="center")
         for column, title in enumerate(titles, 1):
-            if not row:
-                figure.text(
-                    TILE * column / width, (TILE * len(names) + 4) / height, _wrap(title, 20)
-                )
             if (file := tiles.get((name, title))) and (frames := read_preview(file)) is not None:
                 # Nearest neighbours, since smoothing would hide the perturbation.
                 middle = Image.fromarray(frames[len(frames) // 2])

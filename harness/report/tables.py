@@ -41,8 +41,8 @@ NOTES = {
     "‡": "‡ Reported by the entry's authors, not measured here.",
 }
 """The footnote of any table that has the key in a heading or a row."""
-COST_HEADINGS = {SECONDS: "Seconds", frame.EVALUATIONS: "Gradients", frame.MEMORY: "Peak GB"}
-COST_HEADINGS |= {frame.EDIT_SECONDS: "Edit seconds", frame.EDIT_MEMORY: "Edit GB"}
+COST_TITLES = {SECONDS: "Seconds", frame.EVALUATIONS: "Gradients", frame.MEMORY: "Peak GB"}
+COST_TITLES |= {frame.EDIT_SECONDS: "Edit seconds", frame.EDIT_MEMORY: "Edit GB"}
 VERDICTS = {0: "no", 1: "unproven", 2: "yes"}
 
 
@@ -151,7 +151,7 @@ class Tables:
 
     def _workload(self, own: DataFrame) -> str:
         clips = counted(own["compared"].max(), "clip")
-        low, *longer = sorted({record.clip.frames for record in own["records"].explode()})
+        low, *longer = sorted(set().union(*own["frames"]))
         frames = f"{low}–{longer[-1]} frames" if longer else counted(low, "frame")
         size, epsilon = own[["size", "epsilon"]].iloc[0]
         budget = f"with no pixel changed by more than {epsilon} of 255 levels"
@@ -209,9 +209,7 @@ class Tables:
         """Make a family's table with intervals and every countermeasure, under a whole caption."""
         lines, columns = self._lines(own, "interval_text")
         price, clause = self._price(lines)
-        means = "Scores are means over clips" + ", ± 95% intervals" * any(
-            own["effect_high"].notna()
-        )
+        means = "Scores are means" + " ± 95% intervals" * any(own["effect_high"].notna())
         caption = f"{self.title(own)}, on {self._workload(own)}. {means}{clause and '; '}{clause}."
         table = noted(caption, columns | price)
         return replace(table, notes=[note for note in table.notes if note[0] in "*†‡"])
@@ -224,9 +222,7 @@ class Tables:
         measures = board.measures.values()
         beside = [m for m in measures if m.aspect == "effect" or (m.role == "prompt" and m.better)]
         titles = {m: m.name for m in beside + self.visibility}
-        titles |= {
-            m: COST_HEADINGS[m.source] + m.tag for m in measures if m.source in COST_HEADINGS
-        }
+        titles |= {m: COST_TITLES[m.source] + m.tag for m in measures if m.source in COST_TITLES}
         origins = [f"{title}: {m.origin or 'the default'}." for m, title in titles.items() if m.tag]
         leads = board.differences[board.differences["reference"] == RUNNER_UP].dropna(subset="mean")
         for setting, own in shown.groupby("setting", sort=False):
@@ -257,7 +253,7 @@ class Tables:
             notes.append(f"Nothing is ranked, because {first['obstacle']}.")
         elif (clips := own.groupby("setting")["compared"].max().min()) < MIN_CLIPS:
             notes.append(f"Showing that a lead is real takes {MIN_CLIPS} clips, not {clips}.")
-        if len({r.editor.weights for r in own["records"].explode() if r.editor and r.scores}) > 1:
+        if len(set().union(*own["editor_weights"])) > 1:
             notes.append("These records come from different revisions of the editor's weights.")
         mixed = own["name"][own["is_mixed"]]
         return notes + [f"{name} mixes records from different code or weights." for name in mixed]

@@ -141,6 +141,9 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            # This ages the new objects at once, where a collection would walk them three times.
+            gc.freeze()
+            gc.unfreeze()
             gc.enable()
 
 

@@ -1,19 +1,25 @@
 """Encoding frames into a video file, with the timing and sound of the source."""
 
+import heapq
+import math
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from fractions import Fraction
 from io import BytesIO
+from itertools import chain, groupby
 from pathlib import Path
+from typing import Any
 
 import av
-from av import AudioFrame, AudioResampler, AudioStream, Packet, VideoFrame
+from av import AudioFrame, AudioResampler, AudioStream, VideoFrame
 from av.container import OutputContainer
 
 from uvcg.harness.media.colour import BT709_MATRIX, Converter, assumed_matrix, declare_yuv
-from uvcg.harness.media.source import Clip, SoundClock, Timing
+from uvcg.harness.media.source import Clip, Timing
 from uvcg.harness.media.video import open_container
 from uvcg.harness.util.frames import Pixels
+
+Packets = Iterator[Any]
 
 _H264_CRF = 18
 _BUFFER_SHARE, _MOST_BUFFER_BITS = 0.15, 25_000_000
@@ -51,8 +57,8 @@ class Movie:
             track = self._add_h264(most_bytes)
             width, height = width + width % 2, height + height % 2
         self._track, track.width, track.height = track, width, height
-        self._sound = Sound(like, self._file) if like and like.has_sound else None
-        self._delay = timing.start - self._sound.origin if self._sound else 0
+        self._sources, self._delay, self._heard = ExitStack(), Fraction(0), -math.inf
+        self._sound = self._add_sound(like) if like and like.has_sound else iter(())
         # A fine clock, since the sound may lead by part of a frame.
         ticks = timing.tick.denominator
         self._tick = Fraction(1, ticks * max(1, 10_000 // ticks))
@@ -69,22 +75,18 @@ class Movie:
         self._durations[frame.pts] = round((end - start) / self._tick)
         self._count += 1
         self._encode(frame)
-        if self._sound:
-            self._sound.carry(until=end)
+        self._carry_sound(until=end)
 
     def finish(self) -> None:
         """Write what the encoders still hold, and close the file."""
         self._encode(None)
-        if self._sound and self._like:
-            if self._count == self._like.count:
-                self._sound.carry(until=None)
-            self._sound.flush()
+        if self._like and self._count == self._like.count:
+            self._carry_sound(until=math.inf)
         self._file.close()
 
     def close(self) -> None:
         """Let go of the files, finished or not."""
-        if self._sound:
-            self._sound.source.close()
+        self._sources.close()
         # Closing after a failure, such as a full disk, fails again and would hide the cause.
         with suppress(av.FFmpegError):
             self._file.close()
@@ -101,10 +103,26 @@ class Movie:
         track.codec_context.sample_aspect_ratio = Fraction(1)
         track.codec_context.thread_type = "FRAME"
         declare_yuv(track.codec_context, tagged=not self._untagged_matrix)
-        if self._timing.is_variable:
+        if self._timing.edges:
             # MP4 takes durations from decoding times, which reordered frames would shuffle.
             track.codec_context.max_b_frames = 0
         return track
+
+    def _add_sound(self, clip: Clip) -> Packets:
+        """Add each decodable sound track. Returns all their packets, in order of time."""
+        tracks = self._sources.enter_context(open_container(clip.path)).streams.audio
+        timed: list[Any] = [track for track in tracks if track.start_time is not None]
+        origin = min([clip.timing.start, *(track.start_time * track.time_base for track in timed)])
+        self._delay, carried = clip.timing.start - origin, []
+        for number in (number for number, track in enumerate(tracks) if track.codec_context):
+            source = self._sources.enter_context(open_container(clip.path)).streams.audio[number]
+            carried.append(_carry(source, self._file, clip.timing.shifts, origin))
+        return heapq.merge(*carried, key=lambda packet: packet.pts * packet.time_base)
+
+    def _carry_sound(self, until: Fraction | float) -> None:
+        while self._heard < until and (packet := next(self._sound, None)) is not None:
+            self._heard = (packet.pts + (packet.duration or 0)) * packet.time_base
+            self._file.mux(packet)
 
     def _encode(self, frame: VideoFrame | None) -> None:
         for packet in self._track.encode(frame):
@@ -132,119 +150,83 @@ _QUICKTIME_LANGUAGES = {
 }
 _AAC_LAYOUTS = {1: "mono", 6: "5.1", 8: "7.1"}
 _AAC_BITS_A_CHANNEL, _AAC_FRAME_SAMPLES = 96_000, 1024
+_JITTER = Fraction(1, 20)
 _WARM_UP = Fraction(1, 10)
 """Seconds kept from before the start, since a decoder needs the packets that lead up to it."""
 
 
-class Sound:
-    """Carries each decodable sound track of `clip` into `output`, in step with the frames."""
+def _carry(
+    source: AudioStream, output: OutputContainer, shifts: tuple[Fraction, ...], origin: Fraction
+) -> Packets:
+    """Add a track like `source`, and return its packets. The time `origin` becomes zero."""
+    packets = _shifted(source, shifts, origin)
+    # Where recordings meet, the sound must be cut or padded to the sample.
+    if len(shifts) == 1 and _can_copy(source, output.format.name):
+        packets = _copied(packets, track := output.add_stream_from_template(source))
+    else:
+        rate = source.rate if source.rate in (44_100, 48_000) else 48_000
+        layout = _AAC_LAYOUTS.get(source.layout.nb_channels, "stereo")
+        track = output.add_stream("aac", rate, layout=layout)
+        packets = _converted(packets, source, track)
+        track.bit_rate = _AAC_BITS_A_CHANNEL * track.layout.nb_channels
+    track.disposition = source.disposition
+    if language := source.language:
+        renamed = _QUICKTIME_LANGUAGES if output.format.name == "mov" else {}
+        track.metadata["language"] = renamed.get(language, language)
+    return packets
 
-    def __init__(self, clip: Clip, output: OutputContainer) -> None:
-        self.source, timing = open_container(clip.path), clip.timing
-        tracks = [track for track in self.source.streams.audio if track.codec_context]
-        starts = [
-            t.start_time * t.time_base for t in tracks if t.start_time is not None and t.time_base
-        ]
-        self.origin = min([timing.start, *starts])
-        """The time in the source, in seconds, that becomes zero."""
-        self._carriers: dict[int, _Copier | _AacConverter] = {}
-        for track in tracks:
-            # Where recordings meet, the sound must be cut or padded to the sample.
-            copied = len(timing.shifts) == 1 and _can_copy(track, output.format.name)
-            carrier = _Copier(track, output) if copied else _AacConverter(track, output)
-            self._carriers[track.index] = carrier
-            carrier.track.disposition = track.disposition
-            if language := track.language:
-                renamed = _QUICKTIME_LANGUAGES if output.format.name == "mov" else {}
-                carrier.track.metadata["language"] = renamed.get(language, language)
-        self._packets = self._shifted(tracks, timing) if tracks else iter(())
-        self._next = next(self._packets, None)
 
-    def carry(self, until: Fraction | None) -> None:
-        """Write the packets that start before `until` on the new clock, or all that are left."""
-        while self._next is not None and (until is None or self._next[0] < until):
-            packet = self._next[1]
-            self._carriers[packet.stream_index].write(packet)
-            self._next = next(self._packets, None)
-
-    def flush(self) -> None:
-        """Write what the decoders and encoders still hold."""
-        for carrier in self._carriers.values():
-            if isinstance(carrier, _AacConverter):
-                carrier.flush()
-
-    def _shifted(
-        self, tracks: list[AudioStream], timing: Timing
-    ) -> Iterator[tuple[Fraction, "Packet[AudioStream]"]]:
-        """Packets on the new clock, each with its time in seconds."""
-        clocks = {track.index: SoundClock(timing.shifts) for track in tracks}
-        for packet in self.source.demux(tuple(tracks)):
-            if not packet.size or packet.pts is None:
-                continue
-            tick, duration = packet.time_base, (packet.duration or 0) * packet.time_base
-            seconds = clocks[packet.stream_index].place(packet.pts * tick, duration) - self.origin
-            hidden = packet.is_discard and seconds > 0
-            if seconds >= -max(_WARM_UP, 2 * duration) and not hidden:
-                packet.pts = packet.dts = round(seconds / tick)
-                yield seconds, packet
+def _shifted(source: Any, shifts: tuple[Fraction, ...], origin: Fraction) -> Packets:
+    """A track's packets, moved by the shifts that mended the video's clock."""
+    tick, due = source.time_base, None
+    for packet in (p for p in source.container.demux(source) if p.size and p.pts is not None):
+        time, duration = packet.pts * tick - origin, (packet.duration or 0) * tick
+        if due is not None and abs(lateness := time + shifts[0] - due) > _JITTER and shifts[1:]:
+            # A jump forwards may be a mere silence. A jump back is always a new recording.
+            errors = [abs(time + shift - due) for shift in shifts]
+            shifts = shifts[min(range(lateness < 0, len(shifts)), key=errors.__getitem__) :]
+        time += shifts[0]
+        due = time + duration
+        if time >= -max(_WARM_UP, 2 * duration) and not (packet.is_discard and time > 0):
+            packet.pts = packet.dts = round(time / tick)
+            yield packet
 
 
 def _can_copy(track: AudioStream, muxer: str) -> bool:
-    if track.codec_context.codec.canonical_name not in _HOLDS[muxer]:
-        return False
     # Only the muxer knows all its rules, such as that MP4 has no MP3 below 16 kHz.
-    with suppress(av.FFmpegError), av.open(BytesIO(), "w", muxer) as trial:
+    with suppress(av.FFmpegError, ValueError), av.open(BytesIO(), "w", muxer) as trial:
         trial.add_stream_from_template(track)
         trial.start_encoding()
-        return True
+        return track.codec_context.codec.canonical_name in _HOLDS[muxer]
     return False
 
 
-class _Copier:
-    def __init__(self, source: AudioStream, output: OutputContainer) -> None:
-        self.track, self._output = output.add_stream_from_template(source), output
-        self._last_time: int | None = None
-
-    def write(self, packet: "Packet[AudioStream]") -> None:
+def _copied(packets: Packets, track: AudioStream) -> Packets:
+    last = -math.inf
+    for packet in packets:
         # Muxers refuse a clock that stalls or steps back, as a recorder's may.
-        if self._last_time is not None:
-            packet.pts = packet.dts = max(packet.pts or 0, self._last_time + 1)
-        self._last_time, packet.stream = packet.pts, self.track
-        self._output.mux(packet)
+        last = packet.pts = packet.dts = max(packet.pts, last + 1)
+        packet.stream = track
+        yield packet
 
 
-class _AacConverter:
-    """Makes AAC that follows the packets' times: gaps become silence, and overlaps are cut."""
+def _converted(packets: Packets, source: AudioStream, track: AudioStream) -> Packets:
+    """AAC that follows the packets' times: gaps become silence, and overlaps are cut."""
 
-    def __init__(self, source: AudioStream, output: OutputContainer) -> None:
-        rate = source.rate if source.rate in (44_100, 48_000) else 48_000
-        layout = _AAC_LAYOUTS.get(source.layout.nb_channels, "stereo")
-        self.track = output.add_stream("aac", rate, layout=layout)
-        self.track.bit_rate = _AAC_BITS_A_CHANNEL * self.track.layout.nb_channels
-        self._source, self._output = source, output
-        self._resampler, self._format = AudioResampler(), ("", "", 0)
-        self._end: Fraction | None = None
+    def decoded() -> Iterator[AudioFrame]:
+        for packet in chain(packets, [None]):  # Some decoders hold back their last samples.
+            with suppress(av.InvalidDataError):  # A join cuts a packet in two. Players skip it.
+                yield from source.decode(packet)
 
-    def write(self, packet: "Packet[AudioStream] | None") -> None:
-        # A join leaves a packet cut in two, which players skip as well.
-        with suppress(av.InvalidDataError):
-            for frame in self._source.decode(packet):
-                if self._format != (found := (frame.format.name, frame.layout.name, frame.rate)):
-                    self._convert(None)
-                    options = {"async": "1", "min_hard_comp": "0.01"}
-                    if self._end is not None:
-                        options["first_pts"] = str(round(self._end * frame.rate))
-                    # Without a frame size, PyAV would pass sound of the right format by.
-                    wanted = "fltp", self.track.layout, self.track.rate, _AAC_FRAME_SAMPLES
-                    self._resampler, self._format = AudioResampler(*wanted, options), found
-                self._convert(frame)
-
-    def flush(self) -> None:
-        self.write(None)  # Some decoders, such as WMA's, hold back their last samples.
-        self._convert(None)
-        self._output.mux(self.track.encode(None))
-
-    def _convert(self, frame: AudioFrame | None) -> None:
-        for ready in self._resampler.resample(frame):
-            self._end = Fraction((ready.pts or 0) + ready.samples, ready.rate)
-            self._output.mux(self.track.encode(ready))
+    end = None
+    for (*_, rate), frames in groupby(decoded(), lambda f: (f.format.name, f.layout.name, f.rate)):
+        options = {"async": "1", "min_hard_comp": "0.01"}
+        if end is not None:
+            options["first_pts"] = str(end * rate // track.rate)
+        # Without a frame size, PyAV would leave sound of the right format as it is.
+        resampler = AudioResampler("fltp", track.layout, track.rate, _AAC_FRAME_SAMPLES, options)
+        for ready in chain.from_iterable(map(resampler.resample, chain(frames, [None]))):
+            ready.pts = (ready.pts or 0) if end is None else end
+            end = ready.pts + ready.samples
+            yield from track.encode(ready)
+    yield from track.encode(None)

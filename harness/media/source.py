@@ -1,13 +1,13 @@
 """A clip on disk, whatever it is stored as: its size, the limits on that, and its timing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from bisect import bisect
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -15,12 +15,14 @@ from PIL import Image, ImageOps
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import Pixels
 
-MAX_SIDE = 16_384
-MAX_PIXELS = 202_000_000
-"""A phone's "200 megapixels" are up to 16,384 by 12,288."""
-MAX_FRAMES = 1_000_000
+MAX_SIDE, MAX_PIXELS, MAX_FRAMES = 16_384, 202_000_000, 1_000_000
+DEFAULT_RATE = 24
+_MOST_REORDERED_FRAMES = 16
+# Longer pauses in a stream are breaks in its clock, unless its sound goes on through them.
+_PAUSE_SECONDS, _MUTE_PAUSE_SECONDS = 1, 10
 
-
+Span = tuple[int | None, int]
+"""A frame's timestamp, if it has one, and its duration, in its track's ticks."""
 Size = int | str
 """The side of a square, or a width and a height as in "832x480"."""
 
@@ -46,13 +48,6 @@ def check_count(path: Path, count: int) -> None:
         raise InputError(f"{path} is over the limit of {MAX_FRAMES:,} frames: cut it into parts")
 
 
-DEFAULT_RATE = 24
-_SOUND_JITTER = Fraction(1, 20)
-
-Span = tuple[int | None, int]
-"""A frame's timestamp, if it has one, and its duration, in its track's ticks."""
-
-
 @dataclass(frozen=True)
 class Timing:
     """The times of a clip's frames, on one unbroken clock."""
@@ -66,27 +61,6 @@ class Timing:
     shifts: tuple[Fraction, ...] = (Fraction(0),)
     """The seconds added to the file's clock in each of the recordings that it joins."""
 
-    @classmethod
-    def from_stamps(
-        cls, stamps: Sequence[int], last_duration: int, tick: Fraction, rate: Fraction
-    ) -> Self:
-        """The timing of sorted timestamps. `rate`, which the file claims, is used if it fits."""
-        start, period = stamps[0] * tick, 1 / (rate * tick)
-        offsets = [stamp - stamps[0] for stamp in stamps]
-        offsets.append(offsets[-1] + (last_duration or round(period)))
-        # Matroska rounds times to milliseconds, so even a constant rate is out by up to a tick.
-        step = float(period)
-        slack = min(1.5, step / 4)
-        if all(abs(offset - index * step) <= slack for index, offset in enumerate(offsets)):
-            return cls(1 / rate, start)
-        # Muxers refuse two frames at one time.
-        return cls(tick, start, tuple(accumulate(offsets, lambda last, new: max(new, last + 1))))
-
-    @property
-    def is_variable(self) -> bool:
-        """Whether the frames last for unequal times."""
-        return bool(self.edges)
-
     @property
     def rate(self) -> Fraction:
         """Mean frames a second."""
@@ -98,19 +72,26 @@ class Timing:
         return (self.edges[index] if self.edges else index) * self.tick
 
 
-def mend_clock(
-    spans: Sequence[Span], period: int, is_break: Callable[[int, int], bool]
-) -> tuple[list[int], list[int]]:
-    """Make each recording in a file start where the one before it ends.
+def time_frames(
+    spans: Sequence[Span], tick: Fraction, rate: Fraction, heard: Sequence[float] | None
+) -> Timing:
+    """Time frames so that each recording in a file starts where the one before it ends.
 
     Args:
-        spans: Each frame's span, in the order of decoding. At least one has a timestamp.
-        period: The duration of a frame that states none.
-        is_break: Says whether a new recording starts, given the expected and actual timestamps.
-
-    Returns:
-        Every frame's timestamp, and the ticks that were added in each recording.
+        rate: The rate that the file claims, which is used if it fits.
+        heard: For a format that can be joined end to end, the sorted times of its sound.
     """
+    period = max(1, round(1 / (rate * tick)))
+
+    def is_break(due: int, stamp: int) -> bool:
+        if heard is None:  # AVI stamps its frames in decoding order.
+            return due - stamp > (_MOST_REORDERED_FRAMES + 1) * period
+        pause = float((stamp - due) * tick)
+        if pause > (_PAUSE_SECONDS if heard else _MUTE_PAUSE_SECONDS):
+            middle = float(stamp * tick) - pause / 2
+            return bisect(heard, middle - pause / 10) == bisect(heard, middle + pause / 10)
+        return due - stamp > 2 * period
+
     due = next(stamp - n * period for n, (stamp, _) in enumerate(spans) if stamp is not None)
     stamps, shifts = [], [0]
     for stamp, duration in spans:
@@ -118,26 +99,14 @@ def mend_clock(
             shifts.append(due - stamp)
         stamps.append(due if stamp is None else stamp + shifts[-1])
         due = max(due, stamps[-1] + (duration or period))
-    return stamps, shifts
-
-
-class SoundClock:
-    """Moves one sound track's packets by the shifts that mended the video's clock."""
-
-    def __init__(self, shifts: Sequence[Fraction]) -> None:
-        self._shifts = shifts
-        self._due: Fraction | None = None
-
-    def place(self, time: Fraction, duration: Fraction) -> Fraction:
-        """The next packet's time on the mended clock, in seconds."""
-        lateness = Fraction(0) if self._due is None else time + self._shifts[0] - self._due
-        if abs(lateness) > _SOUND_JITTER and len(self._shifts) > 1:
-            # A jump forwards may be a mere silence. A jump back is always a new recording.
-            errors = [abs(lateness + shift - self._shifts[0]) for shift in self._shifts]
-            recording = min(range(lateness < 0, len(errors)), key=errors.__getitem__)
-            self._shifts = self._shifts[recording:]
-        self._due = time + self._shifts[0] + duration
-        return time + self._shifts[0]
+    stamps.sort()
+    offsets = [stamp - stamps[0] for stamp in (*stamps, stamps[-1] + (spans[-1][1] or period))]
+    start, jumps, step = stamps[0] * tick, tuple(tick * s for s in shifts), float(1 / (rate * tick))
+    # Matroska rounds times to milliseconds, so even a constant rate is out by up to a tick.
+    if all(abs(offset - n * step) <= min(1.5, step / 4) for n, offset in enumerate(offsets)):
+        return Timing(1 / rate, start, (), jumps)
+    # Muxers refuse two frames at one time.
+    return Timing(tick, start, tuple(accumulate(offsets, lambda a, b: max(b, a + 1))), jumps)
 
 
 @dataclass(frozen=True, kw_only=True)

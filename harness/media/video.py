@@ -1,10 +1,9 @@
 """Reading a video file as a player shows it, and refusing one that is damaged."""
 
 import struct
-from bisect import bisect
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from io import BytesIO
 from itertools import pairwise
@@ -29,7 +28,7 @@ from uvcg.harness.media.source import (
     Timing,
     check_count,
     check_size,
-    mend_clock,
+    time_frames,
 )
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import Pixels
@@ -41,15 +40,14 @@ _OPTIONS = {"format_whitelist": f"{_VIDEO_FORMATS},aac,flac,mp3,wav", "protocol_
 
 
 def _damaged(path: Path, evidence: str) -> InputError:
-    """The error for a file that cannot be read whole."""
     return InputError(f"{path} is cut short or damaged ({evidence}): copy or export it again")
 
 
-def open_container(path: Path, options: dict[str, str] | None = None) -> InputContainer:
-    """Open a self-contained file for reading. `options` go to its decoders."""
+def open_container(path: Path) -> InputContainer:
+    """Open a self-contained file for reading."""
     try:
         return av.open(
-            str(path), options=options, container_options=_OPTIONS, metadata_errors="replace"
+            str(path), options=_DECODER_LIMIT, container_options=_OPTIONS, metadata_errors="replace"
         )
     except PermissionError:
         raise
@@ -207,9 +205,6 @@ _UNKNOWN_OR_PROGRESSIVE = (0, 1)
 _DECODER_LIMIT = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 20)}
 # FFmpeg's own decoders would drop WebM's alpha, and so show what it hides.
 _WEBM_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
-_MOST_REORDERED_FRAMES = 16
-# Longer pauses in a stream are breaks in its clock, unless its sound goes on through them.
-_PAUSE_SECONDS, _MUTE_PAUSE_SECONDS = 1, 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -287,7 +282,7 @@ def open_video(path: Path) -> VideoClip:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
-    with open_container(path, _DECODER_LIMIT) as container:
+    with open_container(path) as container:
         if not (tracks := _moving_tracks(container)):
             raise InputError(f"{path} has no video track: name a video or an image")
         track = max(tracks, key=lambda track: Disposition.default in track.disposition)
@@ -316,27 +311,11 @@ def _timing(path: Path, spans: list[Span], track: VideoStream, is_stream: bool) 
     stamped = [stamp is not None for stamp, _ in spans]
     if not tick or not (any(stamped) if is_stream else all(stamped)):
         return Timing(1 / rate)
-    period = max(1, round(1 / (rate * tick)))
-    heard = _sound_times(path) if is_stream else []
-
-    def is_break(due: int, stamp: int) -> bool:
-        if not is_stream:  # AVI stamps its frames in decoding order.
-            return due - stamp > (_MOST_REORDERED_FRAMES + 1) * period
-        pause = float((stamp - due) * tick)
-        if pause > (_PAUSE_SECONDS if heard else _MUTE_PAUSE_SECONDS):
-            middle = float(stamp * tick) - pause / 2
-            return bisect(heard, middle - pause / 10) == bisect(heard, middle + pause / 10)
-        return due - stamp > 2 * period
-
-    stamps, shifts = mend_clock(spans, period, is_break)
-    timing = Timing.from_stamps(sorted(stamps), spans[-1][1], tick, rate)
-    return replace(timing, shifts=tuple(shift * tick for shift in shifts))
-
-
-def _sound_times(path: Path) -> list[float]:
-    with _opened(path) as (container, _):
-        packets = container.demux(container.streams.audio) if container.streams.audio else ()
-        return sorted(float(p.pts * p.time_base) for p in packets if p.pts is not None)
+    with open_container(path) as container:
+        sounds = container.streams.audio
+        packets = container.demux(sounds) if is_stream and sounds else ()
+        heard = sorted(float(p.pts * p.time_base) for p in packets if p.pts is not None)
+    return time_frames(spans, tick, rate, heard if is_stream else None)
 
 
 def _frames(path: Path, container: InputContainer, track: VideoStream) -> Iterator[VideoFrame]:

@@ -116,7 +116,7 @@ def test_variable_rate_frames_are_not_repeated(studio):
 def test_matroska_milliseconds_give_back_the_exact_rate(studio):
     path = studio.encode("a.mkv", "settb=1001/30000,setpts=N", "-c:v ffv1 -r 30000/1001")
     timing = open_clip(path).timing
-    assert (timing.is_variable, timing.rate) == (False, Fraction(30000, 1001))
+    assert (timing.edges, timing.rate) == ((), Fraction(30000, 1001))
 
 
 def test_the_default_track_is_read_and_the_rest_is_named(studio, pixels):

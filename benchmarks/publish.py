@@ -23,7 +23,7 @@ from uvcg.harness.report.tables import Tables
 from uvcg.harness.store.entries import read_entry
 from uvcg.harness.store.results import Results, load_results
 from uvcg.harness.suite.load import load_suite
-from uvcg.harness.suite.published import PublishedResults, published_file, read_published
+from uvcg.harness.suite.stand_ins import PublishedResults, published_file, read_published
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 FRONT_PAGE = "davis-cpu"

@@ -22,9 +22,14 @@ from uvcg.harness.store.results import ResultFolder, Results, load_results
 from uvcg.harness.suite.cells import Cell, plan_cells
 from uvcg.harness.suite.dry_run import require_room
 from uvcg.harness.suite.load import load_suite
-from uvcg.harness.suite.published import describe_taken, take_published
 from uvcg.harness.suite.schema import Suite
-from uvcg.harness.suite.stand_ins import announce, entries_for, with_entries
+from uvcg.harness.suite.stand_ins import (
+    announce,
+    describe_taken,
+    entries_for,
+    take_published,
+    with_entries,
+)
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError
 from uvcg.harness.util.progress import ProgressBar, clock
 from uvcg.harness.util.wording import GIGABYTE, counted, plain

@@ -125,12 +125,14 @@ def _check_claims(
     """Compare those of a perturbation's claims that its records answer. No table shows a claim."""
     if not records:
         return
-    if records[0].clip.sha256 != made.clip.sha256:
-        # The scores that rankings do not show vary too much between copies.
+    ours, theirs = records[0].environment.hardware, made.environment.hardware
+    slack = 1 if records[0].clip.sha256 == made.clip.sha256 else _RECOMPRESSION_SLACK
+    if slack > 1 or (ours.name, ours.dtype) != (theirs.name, theirs.dtype):
+        # The scores that rankings do not show vary too much between copies, and with rounding.
         shown = [name for name, metric in records[0].metrics.items() if metric.role]
-        tolerances = {name: _RECOMPRESSION_SLACK * tolerances[name] for name in shown}
-        note = f"Your {made.clip.name} is recompressed, so {_RECOMPRESSION_SLACK} times the "
-        outcome.notes.append(f"{note}tolerance was allowed, on the scores that rankings show.")
+        tolerances = {name: slack * tolerances[name] for name in shown}
+        cause = f"a recompressed copy, at {slack}× the tolerance" if slack > 1 else "other hardware"
+        outcome.notes.append(f"On {cause}, only the scores that rankings show were compared.")
     # Visibility is the same in every cell, so it also tests an entry of a suite's earlier form.
     visibility = {k: v for k, v in records[0].scores.items() if k.endswith("-visibility")}
     found = {name_trial(record): record.scores for record in records}

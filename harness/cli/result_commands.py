@@ -211,7 +211,11 @@ def reproduce(
 
 
 def _conclude(outcome: "Verification") -> None:
-    for line in (*outcome.problems[:_MOST_PROBLEMS_SHOWN], *outcome.notes, outcome.summary):
+    for line in (
+        *outcome.problems[:_MOST_PROBLEMS_SHOWN],
+        *dict.fromkeys(outcome.notes),
+        outcome.summary,
+    ):
         print(plain(line))
     if outcome.problems:
         raise typer.Exit(1)

@@ -65,7 +65,8 @@ def run(
         raise InputError(f"--{given[0].replace('_', '-')} is for Slurm: add --slurm")
     loaded = load_suite(suite, protector or (), parse_settings(settings or ()))
     if dry_run:
-        print("\n".join(describe_run(loaded, entries_for(loaded.name, entries, fresh).values())))
+        found_entries = entries_for(loaded.name, entries, fresh).values()
+        print("\n".join(describe_run(loaded, found_entries, not (fresh or entries))))
         return
 
     folder = out or default_folder(loaded)

@@ -28,7 +28,7 @@ from uvcg.harness.suite.load import checked, count_cells
 from uvcg.harness.suite.methods import extra_encoders
 from uvcg.harness.suite.schema import METHOD_LISTS, ClipSpec, Suite
 from uvcg.harness.suite.specs import MethodSpec, describe_parameters
-from uvcg.harness.suite.stand_ins import entry_label
+from uvcg.harness.suite.stand_ins import read_published
 from uvcg.harness.util.errors import IncompatibleError, InputError
 from uvcg.harness.util.wording import describe_bytes, plain
 
@@ -37,12 +37,19 @@ _PREVIEW_BYTES = 10**6
 """About what a filmstrip of 32 noisy frames takes."""
 
 
-def describe_run(suite: Suite, entries: Collection[Entry] = ()) -> Iterator[str]:
+def describe_run(
+    suite: Suite, entries: Collection[Entry] = (), takes_published: bool = False
+) -> Iterator[str]:
     """Check a suite, and give the lines that `--dry-run` prints: its plan, and what it lacks."""
     suite = checked(suite)
     models = dict.fromkeys(public_name(each.name) for each in checkpoints_of(suite))
     wanted = downloads(suite)
     needs = [*_disk_needs(suite, wanted, Path()), *_memory_needs(suite)]
+    records = read_published(suite.name).records if takes_published and not suite.is_changed else []
+    published = sorted({record.protector.label for record in records})
+    own = [spec for spec in suite.protectors if _label(spec) not in published]
+    suite = suite.model_copy(update={"protectors": own})
+    entries = [entry for entry in entries if entry.protector.label not in published]
     versions = len(set(suite.seeds)) * (1 + suite.second_seed + _protections(suite))
     edits = versions * sum(_edits(suite, clip) for clip in suite.chosen_clips)
     size = " at {1}×{0}".format(*sides(suite.size)) if suite.size else ""
@@ -53,7 +60,8 @@ def describe_run(suite: Suite, entries: Collection[Entry] = ()) -> Iterator[str]
         "models": ", ".join(models) or "none",
         "needs": ", ".join(str(need) for need in needs if need.size),
         "cells": f"at most {count_cells(suite):,}, of which pairs that cannot work are skipped",
-        "entries": plain(", ".join(map(entry_label, entries))),
+        "published": plain(", ".join(published)),
+        "entries": plain(", ".join(entry.protector.label for entry in entries)),
         "protecting": f"at most {_evaluations(suite, entries):,} gradient evaluations",
         "editing": f"at most {edits:,} edits" if edits else "none",
     }
@@ -192,7 +200,7 @@ def _evaluations(suite: Suite, entries: Collection[Entry]) -> int:
     """The gradient evaluations that a suite plans, less those whose results entries hold."""
     # Without weights or clips at hand, an entry is matched by its label and its clips' shapes.
     published = {
-        (entry_label(entry), each.clip.name, each.shape[:3], each.epsilon, each.seed)
+        (entry.protector.label, each.clip.name, each.shape[:3], each.epsilon, each.seed)
         for entry in entries
         for each in entry.perturbations
     }

@@ -157,6 +157,14 @@ def _check_whole(suite: Suite) -> None:
 
 def count_cells(suite: Suite) -> int:
     """The size of a suite's grid, found without listing its cells."""
+    if suite.editors and not suite.every_pair:
+        one_editor = {"editors": [next(suite.editors[0].expand())]}
+        one_delivery = {"countermeasures": [next(suite.countermeasures[0].expand())]}
+        row, column, both = (
+            count_cells(suite.model_copy(update={**first, "every_pair": True}))
+            for first in (one_editor, one_delivery, one_editor | one_delivery)
+        )
+        return row + column - both
     clips, edits, prompted = suite.chosen_clips, 0, 0
     for listed in suite.editors:
         # Whether an editor takes a prompt may depend on its model, so that one sweep is expanded.

@@ -1,8 +1,16 @@
-"""Entries as stand-ins for their protectors, so that no baseline is optimised twice."""
+"""Work that others have done, standing in for a run's own.
 
+An entry spares a protector its optimisation. A built-in suite's published results, which ship
+beside it, spare their rows the scoring too.
+"""
+
+import lzma
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import tomllib
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
 
 from rich.console import Console
@@ -20,17 +28,19 @@ from uvcg.harness.store.records import (
     distinguishing,
     spell,
 )
+from uvcg.harness.store.results import ResultFolder
 from uvcg.harness.suite.cells import Cell, Protection, PublishedFrames
 from uvcg.harness.suite.footage import Footage
 from uvcg.harness.suite.locations import builtin_suites, is_davis
 from uvcg.harness.suite.methods import ResolvedMethod
 from uvcg.harness.suite.specs import MethodSpec
 from uvcg.harness.util.errors import InputError
-from uvcg.harness.util.files import file_digest
-from uvcg.harness.util.terms import CONTROL_ROLES
-from uvcg.harness.util.wording import plain
+from uvcg.harness.util.files import digest, file_digest
+from uvcg.harness.util.grouping import grouped
+from uvcg.harness.util.terms import CONTROL_ROLES, Stored
+from uvcg.harness.util.wording import counted, plain
 
-_ROWS_OF_REPORTS = (SECOND_SEED, "best pattern")
+_PROPER_NAMES = tomllib.loads(files("uvcg").joinpath("names.toml").read_text("utf-8"))["protector"]
 # Whatever else an entry says of its protector, such as a role or a recipe, would let it pose as the
 # pattern to beat, or have `uvcg reproduce` run code of its choosing from the user's own records.
 _BELIEVED = "name parameters overrides files version code optimises trained_against models"
@@ -57,19 +67,15 @@ def entries_for(suite_name: str, folder: Path | None, fresh: bool) -> dict[Path,
         )
     seen: dict[tuple[str, str], Path] = {}
     for path, entry in entries.items():
-        row = as_read(entry.protector.name), "".join(_details(entry).split())
+        row = _as_read(entry.protector.name), "".join(_details(entry).split())
         _require_alone(seen.setdefault(row, path), path, entry)
     return entries
 
 
 def _require_alone(first: Path, path: Path, entry: Entry) -> None:
     if first != path:
-        raise InputError(plain(f"{first} and {path.name} are both {entry_label(entry)}: keep one"))
-
-
-def entry_label(entry: Entry) -> str:
-    """The name and settings of an entry's protector, such as `uvcg(steps=50)`."""
-    return entry.protector.label
+        both = entry.protector.label
+        raise InputError(plain(f"{first} and {path.name} are both {both}: keep one"))
 
 
 def main_surrogate(entry: Entry) -> str | None:
@@ -83,7 +89,7 @@ def _details(entry: Entry) -> str:
     return f"{spell(distinguishing(entry.protector, surrogate))} on {surrogate}"
 
 
-def as_read(name: str) -> str:
+def _as_read(name: str) -> str:
     """A name without what a reader would overlook: case, punctuation and letters of one shape."""
     letters = re.sub("[^a-z0-9]", "", name.lower())
     return letters.translate(str.maketrans("01i", "oll")).replace("rn", "m")
@@ -91,21 +97,24 @@ def as_read(name: str) -> str:
 
 def installed_names() -> set[str]:
     """The installed protectors, except those that only import frames that were made elsewhere."""
-    return {name for name in registry.names("protector") if _can_run(name)}
+    return set(filter(_can_run, registry.names("protector")))
 
 
 def _can_run(name: str) -> bool:
-    return name in registry.names("protector") and registry.find("protector", name).measurable
+    is_built_in = registry.is_built_in("protector", name)  # Another package's may fail to import.
+    is_installed = name in registry.names("protector")
+    return registry.find("protector", name).measurable if is_built_in else is_installed
 
 
-def name_fault(entry: Entry, others: Iterable[str]) -> str | None:
+def name_fault(entry: Entry, others: Collection[str]) -> str | None:
     """Why an entry cannot have a row of its own beside protectors of these names, if it cannot."""
     name, details = entry.protector.name, _details(entry)
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,39}", name):
         return f"its name {name[:40]!a} is not up to 40 letters, digits, - and _ in ASCII"
     if not (details.isascii() and details.isprintable() and len(details) <= 500):
         return f"its settings and models, {details[:40]!a}, are not up to 500 characters in ASCII"
-    if alike := [n for n in sorted({*others, *_ROWS_OF_REPORTS}) if as_read(n) == as_read(name)]:
+    taken = {SECOND_SEED, "best pattern", *others, *(_PROPER_NAMES.get(n, n) for n in others)}
+    if alike := [other for other in sorted(taken) if _as_read(other) == _as_read(name)]:
         return f"its name {name} reads as {alike[0]}, which is taken"
     return None
 
@@ -210,12 +219,12 @@ def _frames_for(job: Protection, path: Path, entry: Entry) -> PublishedFrames | 
     signed = [(each.clip, each.signature) for each in entry.perturbations]
     for number, made in enumerate(entry.perturbations):
         is_wanted = (made.clip.name, made.shape, made.epsilon, made.seed) == wanted
-        if is_wanted and is_copy(job.footage, made.clip, made.signature, signed, path.name):
+        if is_wanted and _is_copy(job.footage, made.clip, made.signature, signed, path.name):
             return PublishedFrames(path, file_digest(path), entry, number)
     return None
 
 
-def is_copy(
+def _is_copy(
     footage: Footage,
     made: ClipInfo,
     signature: Signature,
@@ -243,3 +252,99 @@ def is_copy(
             frames = min(other.frames, clip.frames)
             return resembles(read_clip(target, frames, footage.size), its_signature[:frames])
     return is_davis(target)  # With no signature of the target, only DAVIS's counts.
+
+
+class PublishedResults(Stored):
+    """The content of SUITE.json.xz."""
+
+    records: list[Record]
+    signatures: dict[str, Signature]
+    """Of each clip, by the digest of its pixels."""
+
+
+def published_file(suite_name: str) -> Path | None:
+    """Where a built-in suite's results are, if it has any."""
+    suite = builtin_suites().get(suite_name)
+    return suite and suite.with_suffix(".json.xz")
+
+
+def read_published(suite_name: str) -> PublishedResults:
+    """The results that ship for a suite, which for most are none."""
+    if (file := published_file(suite_name)) and file.exists():
+        return PublishedResults.model_validate_json(lzma.decompress(file.read_bytes()))
+    return PublishedResults(records=[], signatures={})
+
+
+def take_published(cells: Sequence[Cell], folder: ResultFolder) -> dict[str, Record]:
+    """The published records that answer these cells, and those of entrants who stand beside them.
+
+    They are given by id, as records of the user's own copy of each clip, so that reports pair them
+    with the rest. A cell that the folder holds as computed here is left as it is.
+    """
+    published = read_published(cells[0].suite)
+    if not published.records:
+        return {}
+    clips = {record.clip.sha256: record.clip for record in published.records}
+    signed = [(clip, published.signatures[sha256]) for sha256, clip in clips.items()]
+
+    @cache
+    def is_ours(footage: Footage, sha256: str) -> bool:
+        origin = f"the leaderboard of {cells[0].suite}"
+        return _is_copy(footage, clips[sha256], published.signatures[sha256], signed, origin)
+
+    trials = grouped(cells, lambda cell: _trial(Record.model_construct(**cell.describe())))
+    listed = {cell.protection.protector.info.name for cell in cells}
+    known = set(map(_as_read, listed | installed_names()))
+    taken = {}
+    for record in published.records:
+        # No record says what a method read besides its parameters.
+        planned = [cell for cell in trials.get(_trial(record), []) if not cell.external_inputs]
+        if not planned:
+            continue
+        footage = planned[0].protection.footage
+        own = next((c for c in planned if was_made_by(record, c.protection.protector)), None)
+        if own is None:
+            is_wanted = bool(record.entry) and _as_read(record.protector.name) not in known
+        else:
+            reads_more = own.protection.protector.method.external_inputs(footage.info.name)
+            here = folder.read(own.id)
+            is_wanted = not (reads_more or (here and here.scores and here.inputs == own.inputs))
+        if is_wanted and is_ours(footage, record.clip.sha256):
+            moved = _moved(record, footage)
+            taken[moved.id] = moved
+    return taken
+
+
+def _trial(record: Record) -> str:
+    """A digest of the test that a record's protector took, on any machine and copy of the clip."""
+    used = record.methods[1:]
+    methods = [(method.name, method.code, method.parameters, method.files) for method in used]
+    # A hub's revision moves when its model card is edited. Reports show where two differ.
+    weights = [each.revision for m in used for each in m.models if each.source == "local"]
+    clip = record.clip.model_dump(exclude={"sha256", "target_sha256", "caption_source"})
+    return digest(clip, methods, weights, record.prompt, record.epsilon, record.seed, record.judge)
+
+
+def _moved(record: Record, footage: Footage) -> Record:
+    cost = record.cost
+    maker = (cost and cost.reported_from) or record.environment
+    changes = {
+        "inputs": digest(record.inputs, footage.info),
+        "clip": footage.info,
+        "published_on": record.published_on or record.clip.sha256,
+        "cost": cost and cost.model_copy(update={"self_reported": True, "reported_from": maker}),
+        "previews": {},
+        "perturbation": None,
+    }
+    moved = record.model_copy(update=changes)
+    return moved.model_copy(update={"id": moved.key})
+
+
+def describe_taken(taken: Collection[Record]) -> str:
+    """What a run and its reports say of the records that `take_published` gave."""
+    if not taken:
+        return ""
+    text = f"The scores of {counted(len(taken), 'cell')} are the published ones"
+    if any(record.published_on != record.clip.sha256 for record in taken):
+        text += ", made on a copy of the clips that differs from this one by recompression"
+    return f"{text}."

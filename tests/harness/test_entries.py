@@ -304,6 +304,18 @@ def test_an_entry_of_an_earlier_form_of_its_suite_is_held_to_its_visibility(subm
     assert submitted.uvcg(*VERIFY) == 1
 
 
+def test_on_other_hardware_an_entry_is_held_to_the_scores_that_rankings_show(submitted):
+    def move(index):
+        for each in index["perturbations"]:
+            each["environment"]["hardware"]["name"] = "another"
+
+    tamper(submitted, move)
+    assert submitted.uvcg(*VERIFY) == 0
+    assert "Not compared: 4 of its 8" in submitted.stdout
+    tamper(submitted, _inflate)
+    assert submitted.uvcg(*VERIFY) == 1
+
+
 def test_a_claimed_drop_in_prompt_consistency_as_small_as_that_of_noise_is_caught():
     tolerances = {"prompt-consistency": PromptConsistency.score_tolerance}
     claimed, found = ({"prompt-consistency-drop": drop} for drop in (0.005, 0))
@@ -318,6 +330,7 @@ def test_a_claimed_drop_in_prompt_consistency_as_small_as_that_of_noise_is_caugh
         {"name": "BestPattern"},
         {"name": "Second_Seed"},
         {"name": "N0ise"},
+        {"name": "NoProtection"},
         {"name": "UVCG"},
         {"name": "uvcg-instant\u200b"},
         {"name": "\u0405rim"},

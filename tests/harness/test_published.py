@@ -10,8 +10,8 @@ from support.clips import pan
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.store.entries import read_entry
 from uvcg.harness.suite.cells import plan_cells
-from uvcg.harness.suite.load import load_suite
-from uvcg.harness.suite.published import PublishedResults
+from uvcg.harness.suite.load import count_cells, load_suite
+from uvcg.harness.suite.stand_ins import PublishedResults
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -42,7 +42,7 @@ def board(workspace, kept, monkeypatch):
         workspace.events()
     shutil.copy(kept / "suite.json.xz", workspace.path)
     suites = {"mine": workspace.path / "suite.toml"}
-    monkeypatch.setattr("uvcg.harness.suite.published.builtin_suites", lambda: suites)
+    monkeypatch.setattr("uvcg.harness.suite.stand_ins.builtin_suites", lambda: suites)
     return workspace
 
 
@@ -91,6 +91,11 @@ def test_whatever_differs_from_the_published_is_computed(board, settings, option
     assert computed(board) == rows
 
 
+def test_a_dry_run_counts_only_the_new_row(board):
+    assert board.run(options=[*ADD, "--dry-run"]) == 0
+    assert "cells at most 2, " in " ".join(board.stdout.split())
+
+
 def test_a_run_may_add_nothing(board):
     assert board.run() == 0
     assert (computed(board), board.events()) == (set(), [])
@@ -103,3 +108,4 @@ def test_with_every_pair_off_only_the_first_editor_meets_each_countermeasure(wor
     suite = load_suite("suite.toml", settings=settings | {"countermeasures": ["none", "jpeg"]})
     pairs = [(cell.editor.info.name, cell.countermeasure.info.name) for cell in plan_cells(suite)]
     assert set(pairs) == {("Invert", "none"), ("Invert", "jpeg"), ("Other", "none")}
+    assert count_cells(suite) == len(pairs)

@@ -185,7 +185,7 @@ def _inflate(index):
         (lambda index: [each.update(claims={}) for each in index["perturbations"]], "no scores"),
     ],
 )
-def test_verify_fails_on_false_or_missing_claims(submitted, change, words):
+def test_verify_fails_on_false_or_missing_claims(submitted, unisolated, change, words):
     tamper(submitted, change)
     assert submitted.uvcg(*VERIFY) == 1
     assert words in submitted.stdout
@@ -258,7 +258,7 @@ def test_imported_frames_join_as_an_entry_but_never_replace_newer_ones(workspace
     assert workspace.records("again")[0].scores["psnr-visibility"] == pytest.approx(48.13, abs=0.01)
 
 
-def test_frames_too_large_for_a_preview_are_packed_exactly(workspace):
+def test_frames_too_large_for_a_preview_are_packed_exactly(workspace, unisolated):
     replace_clip(workspace, pan("astronaut", height=264, width=272))
     assert workspace.run("editors=[]", 'metrics=["psnr"]') == 0
     shutil.rmtree("out/previews")
@@ -270,7 +270,7 @@ def test_frames_too_large_for_a_preview_are_packed_exactly(workspace):
     assert "From entries: Drift" in workspace.stderr
 
 
-def test_submit_refuses_an_incomplete_run(submitted):
+def test_submit_refuses_an_incomplete_run(submitted, unisolated):
     next((submitted.path / "out/records").iterdir()).unlink()
     assert submitted.uvcg("submit", "out", "-o", "new.zip") == 2
     assert "lacks 1 cell" in submitted.stderr
@@ -291,7 +291,7 @@ def test_a_released_entry_opens_whole():
         assert differences.tobytes() == archive.read(f"{number}.int8")
 
 
-def test_an_entry_of_an_earlier_form_of_its_suite_is_held_to_its_visibility(submitted):
+def test_an_entry_of_an_earlier_form_of_its_suite_is_held_to_its_visibility(submitted, unisolated):
     submitted.edit_file("suite.toml", '["none"]', '["jpeg"]')
     assert submitted.uvcg(*VERIFY) == 0
     assert "Not compared: 4 of its 8" in submitted.stdout
@@ -304,7 +304,7 @@ def test_an_entry_of_an_earlier_form_of_its_suite_is_held_to_its_visibility(subm
     assert submitted.uvcg(*VERIFY) == 1
 
 
-def test_on_other_hardware_an_entry_is_held_to_the_scores_that_rankings_show(submitted):
+def test_on_other_hardware_an_entry_is_held_to_the_scores_that_rankings_show(submitted, unisolated):
     def move(index):
         for each in index["perturbations"]:
             each["environment"]["hardware"]["name"] = "another"
@@ -338,7 +338,7 @@ def test_a_claimed_drop_in_prompt_consistency_as_small_as_that_of_noise_is_caugh
     ],
     ids=ascii,
 )
-def test_an_entry_cannot_pass_for_another_row(submitted, changes):
+def test_an_entry_cannot_pass_for_another_row(submitted, unisolated, changes):
     tamper(submitted, described(**changes))
     assert submitted.uvcg(*VERIFY) == 1
     assert "rename its class" in submitted.stdout
@@ -346,14 +346,14 @@ def test_an_entry_cannot_pass_for_another_row(submitted, changes):
     assert [record.protector.name for record in submitted.records("again")] == ["none"]
 
 
-def test_an_entry_bears_a_built_in_name_only_if_that_is_allowed(submitted):
+def test_an_entry_bears_a_built_in_name_only_if_that_is_allowed(submitted, unisolated):
     tamper(submitted, described(name="uvcg"))
     assert submitted.uvcg(*VERIFY) == 1
     assert submitted.uvcg(*VERIFY, "--allow", "uvcg") == 0
 
 
 @pytest.mark.parametrize("twin", [{"name": "DRIFT"}, {"overrides": {"strength": 1.0}}])
-def test_two_entries_for_one_row_are_refused(workspace, submitted, twin):
+def test_two_entries_for_one_row_are_refused(workspace, submitted, unisolated, twin):
     workspace.edit_file("plugins.py", "strength: float = 1", "strength: float = 2")
     assert workspace.run("Drift.strength=1", "editors=[]", out="own") == 0
     assert workspace.uvcg("submit", "own", "-o", "entries/drift.zip", "--overwrite") == 0
@@ -363,14 +363,14 @@ def test_two_entries_for_one_row_are_refused(workspace, submitted, twin):
     assert "keep one" in submitted.stderr
 
 
-def test_an_entry_that_lacks_a_clip_cannot_take_it_from_the_other_rows(submitted):
+def test_an_entry_that_lacks_a_clip_cannot_take_it_from_the_other_rows(submitted, unisolated):
     tamper(submitted, lambda index: index["perturbations"].pop())
     assert run_with_entries(submitted, 'protectors=["noise"]') == 0
     assert {record.protector.name for record in submitted.records("again")} == {"noise"}
 
 
 def test_a_strangers_entry_is_marked_without_a_cost_and_claims_no_unseen_encoder(
-    submitted, tiny_vae
+    submitted, unisolated, tiny_vae
 ):
     def disguise(index):
         index["surrogates"] = [{"name": "elsewhere", "fingerprint": "0" * 64}]

@@ -13,7 +13,7 @@ from uvcg.harness.suite.cells import plan_cells
 from uvcg.harness.suite.load import count_cells, load_suite
 from uvcg.harness.suite.stand_ins import PublishedResults
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("no_reports", "unisolated")
 
 ADD = ["--protector", "plugins.py:Mine"]
 

@@ -1,5 +1,6 @@
 """Running a suite into a result folder. Repeating a run resumes it."""
 
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -33,6 +34,8 @@ from uvcg.harness.suite.stand_ins import (
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError
 from uvcg.harness.util.progress import ProgressBar, clock
 from uvcg.harness.util.wording import GIGABYTE, counted, plain
+
+_SECONDS_BETWEEN_REPORTS = 600
 
 
 def run(
@@ -182,11 +185,16 @@ def execute(
         console.print("Isolation is off, so no cost is stored for what runs in this process.")
     tasks = arrange(pending, fresh)
     pace, reasons_seen = Pace(tasks, workers or 1), set()
-    shares = dict.fromkeys(tasks, 0.0)
+    shares, reported = dict.fromkeys(tasks, 0.0), time.monotonic()
     with ProgressBar(console, len(tasks), has_eta=False) as bar:
 
         def on_progress(task: Task, share: float) -> None:
+            nonlocal reported
             left = pace.seconds_left(task, share)
+            # So that even a power cut leaves a table.
+            if left and share == 1 and time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
+                _report(folder, None)
+                reported = time.monotonic()
             eta = "after the first clip" if left is None else clock(left)
             bar.update(bar.done + share - shares[task], f"ETA {eta}  {task}")
             shares[task] = share

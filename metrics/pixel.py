@@ -5,6 +5,7 @@ torchmetrics takes seconds to import, so it is imported only when a clip is scor
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from statistics import fmean
 from typing import ClassVar
 
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from uvcg.harness.contracts import Sample, StreamingMetric
+from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.terms import Direction
 
 _BAND_ROWS = 48
@@ -83,3 +85,21 @@ class Ssim(StreamingMetric):
                 torch.cat(list(map(similarity, _bands(pair, 2 * _SSIM_RADIUS))), 2).mean().item()
                 for pair in _frame_pairs(parts)
             )
+
+
+class Flicker(StreamingMetric):
+    """How much the difference between two clips changes from one frame to the next, in levels.
+
+    It is the mean absolute change, so a perturbation that stands still scores 0.
+    """
+
+    version = 1
+    stronger: ClassVar[Direction] = "higher"
+    needs = frozenset({"motion"})
+
+    def score_parts(self, parts: Iterable[Sample]) -> float:
+        differences = (other - reference for reference, other in _frame_pairs(parts))
+        changes = [(after - before).abs().mean().item() for before, after in pairwise(differences)]
+        if not changes:
+            raise InputError("flicker is measured between frames: give a clip of two or more")
+        return 255 * fmean(changes)

@@ -123,6 +123,18 @@ def test_the_documented_example_is_the_file_and_keeps_the_contract(tiny_vae):
     )
 
 
+def test_the_temporal_example_keeps_the_contract_and_flickers_less(tiny_vae, workspace, no_reports):
+    name, parameters = f"{REPOSITORY}/examples/steady.py:Steady", {"model": tiny_vae, "steps": 4}
+    uvcg.check_method(registry.create("protector", name, parameters))
+    protectors = [{"name": name, "smoothness": {"sweep": [0, 9]}, **parameters}]
+    settings = {"protectors": protectors, "only": ["one"], "editors": [], "metrics": ["flicker"]}
+    records = uvcg.run("suite.toml", settings=settings).records
+    flicker = {
+        r.protector.parameters["smoothness"]: r.scores["flicker-visibility"] for r in records
+    }
+    assert flicker[9] < flicker[0]
+
+
 @pytest.mark.weights
 def test_uvcg_disturbs_the_reconstruction_more_than_either_noise(tmp_path):
     protectors = ["noise", "sign-noise", {"name": "uvcg", "steps": 25}]

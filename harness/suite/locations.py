@@ -83,16 +83,17 @@ def listed_clips(path: Path) -> list[dict[str, Any]]:
         clip: dict[str, Any] = {"target": "auto", **row, "prompts": []}
         for key in {"path", "target", "mask"} & row.keys():
             clip[key] = row[key] if row[key] == "auto" else locate(row[key], path.parent)
-        if row.get("frames", "").isdecimal():
-            clip["frames"] = int(row["frames"])
-        clips.setdefault(str(row), clip)["prompts"] += [prompt] if prompt else []
+        # pandas writes whole numbers as 12.0 in a column that has gaps.
+        if (frames := row.get("frames", "").removesuffix(".0")).isdecimal():
+            clip["frames"] = int(frames)
+        clips.setdefault(str(clip), clip)["prompts"] += [prompt] if prompt else []
     return list(clips.values())
 
 
 def _rows(path: Path) -> Iterator[dict[str, str]]:
     """The filled cells of each row of a CSV file, by column."""
     try:
-        lines = path.read_text("utf-8-sig").strip().splitlines(keepends=True) or [""]
+        lines = path.read_text("utf-8-sig").replace("\xa0", " ").strip().splitlines(True) or [""]
         delimiter = max(",;\t", key=lines[0].count)
         header, *rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     except (OSError, ValueError, csv.Error) as error:

@@ -72,10 +72,12 @@ class ProgressBar:
         self._text = "starting"
         self.done = 0.0
         self._ended = threading.Event()
+        rest_of_line = Column(no_wrap=True, ratio=1)
         self._bar = Progress(
             BarColumn(bar_width=20),
             TaskProgressColumn(),
-            TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),
+            TextColumn("{task.description}", markup=False, table_column=rest_of_line),
+            expand=True,
             console=console,
             transient=True,
             refresh_per_second=1,

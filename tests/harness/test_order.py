@@ -31,6 +31,14 @@ def test_a_failure_is_told_before_the_run_is_stopped(workspace, unisolated, uneq
     assert "Invert: two after none failed: ZeroDivisionError" in workspace.stderr
 
 
+def test_a_long_run_reports_as_it_goes(workspace, unisolated, unequal_clips, monkeypatch):
+    reported = []
+    monkeypatch.setattr("uvcg.harness.api._SECONDS_BETWEEN_REPORTS", 0)
+    monkeypatch.setattr("uvcg.harness.api.write_reports", lambda r, *_: reported.append(r.records))
+    assert workspace.run() == 0
+    assert [record.clip.name for record in reported[0]] == ["two", "two"]
+
+
 def test_the_first_clip_gives_the_time_left_with_the_editing(workspace, unequal_clips, monkeypatch):
     now, seconds_a_frame = 0, {"protect": 10, "edit": 100, "score": 1000}
     monkeypatch.setattr(tasks.time, "monotonic", lambda: now)

@@ -103,6 +103,7 @@ two.mkv,a cup,in wood,
     "saved",
     [
         TABLE,
+        TABLE.replace(",2", ",2.0").replace("in snow", "in\xa0snow"),
         "\ufeff" + TABLE.replace("\n", "\r\n") + ",,,\r\n",
         TABLE.replace(",", ";").replace("; ", ", ").replace("path", "Path "),
     ],

@@ -6,7 +6,7 @@ import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from uvcg import Sample
-from uvcg.metrics.pixel import Psnr, Ssim
+from uvcg.metrics.pixel import Flicker, Psnr, Ssim
 
 
 @pytest.mark.parametrize("height", [11, 40, 58, 59, 130])  # One band of rows, or several.
@@ -29,6 +29,13 @@ def test_untouched_frames_do_not_hide_the_others_error(untouched, decibels):
     clip = torch.full((10, 3, 8, 8), 0.5)
     brighter = torch.cat([clip[:untouched], clip[untouched:] + 0.1])
     assert Psnr().score(Sample(clip, brighter)) == pytest.approx(decibels, abs=1e-3)
+
+
+@pytest.mark.parametrize(("levels", "flicker"), [([8, 8, 8], 0), ([8, -8, -4], 10)])
+def test_flicker_is_that_of_the_perturbation_and_not_of_the_clip(levels, flicker):
+    clip = torch.rand(3, 3, 8, 8)
+    perturbed = clip + torch.tensor(levels).view(3, 1, 1, 1) / 255
+    assert Flicker().score(Sample(clip, perturbed)) == pytest.approx(flicker, abs=1e-3)
 
 
 @pytest.mark.filterwarnings("error")

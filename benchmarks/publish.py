@@ -28,7 +28,7 @@ from uvcg.harness.suite.stand_ins import PublishedResults, published_file, read_
 REPOSITORY = Path(__file__).resolve().parents[1]
 FRONT_PAGE = "davis-cpu"
 """The results that the site opens on. The others lie in folders of their own names."""
-INVITED = "paper"
+INVITED = "table-1"
 """The suite that stands beside them with the paper's figures, until it has results of its own."""
 
 _TABLE = re.compile(r"(<!-- table: (results/[\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)

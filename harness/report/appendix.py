@@ -112,6 +112,7 @@ def quoted(table: ReportedTable, tables: Tables | None = None) -> Table:
         for title in headings:
             if found := [n for n in effects if n.startswith(title.lower().replace(" ", "-"))]:
                 ours[title] = means[found[0]].apply(figure, limits=(1, 1, 1000, 1000))
+                notes += [f"Our {title} is {found[0]}."] * (len(found) > 1)
         if len(ours := ours[ours[editor].isin(rows[editor])]):
             rows = concat(part for _, part in concat([rows, ours]).groupby(editor, sort=False))
             notes.append("Ours are means over every lossless edit, whether it worked or not.")

@@ -45,7 +45,7 @@ def index_page(leaderboard: Leaderboard, out: Path, **content: Any) -> str:
     """Return index.html for the folder `out`: the tables and files in `content`, and players."""
     numbers: dict[Path, int] = {}
     results = leaderboard.results
-    records = leaderboard.standings["records"].explode() if results.preview_files else []
+    records: Any = leaderboard.standings["records"].explode() if results.preview_files else []
     clips = sorted(grouped(records, lambda record: (record.clip.name, record.clip.sha256)).items())
     players = [
         {"name": name, "choices": [_choice(record, results, numbers) for record in cells]}

@@ -34,20 +34,22 @@ _STYLE = {
 _UNDATED = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}, "png": {}}
 
 
-def draw_all(tables: Tables) -> dict[str, bytes | None]:
-    """Draw a report's pictures, by file name. One with nothing to show is None."""
-    files: dict[str, bytes | None] = {}
+def draw_all(tables: Tables) -> dict[str, bytes]:
+    """Draw a report's pictures, by file name. One with nothing to show is empty."""
+    files: dict[str, bytes] = {}
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         for kind, measures in zip(KINDS, (tables.visibility, tables.timings), strict=True):
             plot = _plot(tables, measures[0]) if measures else None
-            files |= {f"plot-{kind}.{form}": plot and _saved(plot, form) for form in ("svg", "pdf")}
+            files |= {f"plot-{kind}.{form}": _saved(plot, form) for form in ("svg", "pdf")}
         grid = _frame_grid(tables) if tables.board.results.preview_files else None
-        return files | {"frames.png": grid and _saved(grid, "png")}
+        return files | {"frames.png": _saved(grid, "png")}
 
 
-def _saved(figure: Figure, form: str) -> bytes:
-    figure.savefig(file := BytesIO(), format=form, metadata=_UNDATED[form])
+def _saved(figure: Figure | None, form: str) -> bytes:
+    file = BytesIO()
+    if figure:
+        figure.savefig(file, format=form, metadata=_UNDATED[form])
     return file.getvalue()
 
 
@@ -64,9 +66,9 @@ def _plot(tables: Tables, across: Measure) -> Figure | None:
     if own.empty:
         return None
     # Beside the first setting stands an upload, or else the hardest countermeasure.
-    home, *others = own["column"].unique()
-    hardest = own.sort_values(["is_upload", "strength"], ascending=[False, True])["column"]
-    columns = [home, *hardest[hardest.isin(others)].head(1)]
+    means = own.groupby("column", sort=False)[["is_upload", "strength"]].mean()
+    others = means[1:].sort_values(["is_upload", "strength"], ascending=[False, True])
+    columns = [means.index[0], *others.index[:1]]
     # Margins are fixed, because automatic layout draws everything twice.
     figure = Figure(figsize=(7, 3.2))
     margins = {"left": 0.08, "right": 0.72, "bottom": 0.2, "top": 0.84, "wspace": 0.08}
@@ -92,10 +94,10 @@ def _plot(tables: Tables, across: Measure) -> Figure | None:
             axes.xaxis.set_major_formatter("{x:,.10g}")
             axes.set_xlim(-0.2, max(1, 2 * own["x"].max()))
     score = tables.board.measures[own["ranked_by"].iloc[0]]
-    panels[0].set_ylabel(plain(heading(score, describe_score(score)[0])))
-    bars = ", with 95% intervals" * int(own["effect_high"].notna().any())
+    what, bars = describe_score(score)[0], ", with 95% intervals" * any(own["effect_high"].notna())
+    panels[0].set_ylabel(plain(heading(score, what)))
     figure.supxlabel(_wrap(heading(across, label), 85, 2), x=0.4, y=0.03, size=8)
-    figure.suptitle(_wrap(tables.title(first) + bars, 100, 1), x=0.08, ha="left", size=9)
+    figure.suptitle(_wrap(f"{what}: {own['editing'].iloc[0]}{bars}", 100, 1), size=9)
     names = [_wrap(str(name), 28, 2) for name in handles]
     title = f"The first {MAX_SERIES} of {len(lines):,}" if len(lines) > MAX_SERIES else None
     figure.legend(handles.values(), names, loc="right", frameon=False, fontsize=7, title=title)
@@ -133,5 +135,5 @@ def _frame_grid(tables: Tables) -> Figure | None:
                 # Nearest neighbours, since smoothing would hide the perturbation.
                 middle = Image.fromarray(frames[len(frames) // 2])
                 tile = ImageOps.contain(middle, (TILE - 4, TILE - 4), Image.Resampling.NEAREST)
-                figure.figimage(tile, TILE * column, TILE * row)
+                figure.figimage(np.asarray(tile), TILE * column, TILE * row)
     return figure

@@ -16,7 +16,8 @@ from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.wording import plain
 
-RANKED_BY = [("prompt", "drop"), *((role, "effect") for role in ("scene", "erasure", "perceptual"))]
+RANKED_BY: list[object] = [("prompt", "drop")]
+RANKED_BY += [(role, "effect") for role in ("scene", "erasure", "perceptual")]
 """A setting is ranked by the first of these (metric's role, aspect) of which it has scores."""
 MIN_FIDELITY_DB = 19
 """A victim that reproduces clean clips worse than this fails by itself, and nothing is ranked."""

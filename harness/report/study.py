@@ -79,7 +79,7 @@ def make_study(results: Results, out: Path, clips: int, seed: int | None = None)
         f"{name_protector(old)} on {name_cell(old)}: a newer record overrides it"
         for old, _ in results.overridden
     ]
-    drawn = []
+    drawn: list[list[Record]] = []
     for trials in _complete_trials(results, left_out):
         by_clip = list(grouped(trials, lambda trial: trial[0].clip.name).values())
         drawn += map(chance.choice, chance.sample(by_clip, min(clips, len(by_clip))))

@@ -38,7 +38,7 @@ NOTES = {
     " = ": "Models joined by = share an encoder, and so one protection.",
     "*": "* Optimises this score itself, so judge it by other scores too.",
     "†": "† Timed beside other work, or on another machine.",
-    "‡": "‡ Reported by the entry's authors, not measured here.",
+    "‡": "‡ Reported by whoever published the row, not measured here.",
 }
 """The footnote of any table that has the key in a heading or a row."""
 COST_TITLES = {SECONDS: "Seconds", frame.EVALUATIONS: "Gradients", frame.MEMORY: "Peak GB"}

@@ -51,4 +51,6 @@ def test_uvcg_on_both_surrogates_meets_every_editor(tmp_path, monkeypatch, uniso
         assert first.shares_encoder
         assert first.scores == second.scores, "one encoder, so one protection"
         assert {"prompt-consistency-drop", "lpips-alex", "vmaf"} <= set(first.scores)
-    assert "0.2887" in (tmp_path / "out" / "leaderboard.md").read_text(encoding="utf-8")
+    report = (tmp_path / "out" / "leaderboard.md").read_text(encoding="utf-8")
+    assert "0.2887" in report
+    assert "| TokenFlow | Ours: UVCG (steps=1) on sd-1.4 = sd-2.1 |" in report

@@ -118,7 +118,7 @@ def test_the_first_screen_explains_shows_and_ranks(site, page, width, height):
         box = page.locator(part).bounding_box()
         assert box["x"] + box["width"] <= width
         assert box["y"] + box["height"] <= height
-    assert "Worst case" in page.locator("#headline thead").inner_text()
+    assert "Worst case\xa0↑" in page.locator("#headline thead").inner_text()
     assert page.locator("#headline .scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
 
 

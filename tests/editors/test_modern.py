@@ -133,6 +133,14 @@ def test_klein_offloads_only_its_text_encoder_and_reads_it_once_for_all_frames(s
     assert offloaded == ["text_encoder"]
 
 
+@pytest.mark.gpu
+@each_editor
+def test_it_runs_with_its_networks_offloaded_and_repeats(name, saved, monkeypatch):
+    monkeypatch.setenv("UVCG_DEVICE", "cuda")
+    first, second = (edit(build(name, saved), pan(frames=2)) for _ in range(2))
+    assert torch.equal(first, second)
+
+
 def test_vace_never_sees_what_it_paints_over_unless_asked(saved):
     pixels = pan(frames=1, height=16, width=32)
     changed = np.where(left_half(pixels), 255 - pixels, pixels)

@@ -28,7 +28,7 @@ def counted(work: Callable[[], object]) -> float:
     """The TFLOP that some work takes."""
     with FlopCounterMode(display=False) as counter:
         work()
-    return counter.get_total_flops() / 1e12
+    return float(counter.get_total_flops()) / 1e12
 
 
 def latents(frames: int, channels: int = 4) -> torch.Tensor:

@@ -40,7 +40,7 @@ def test_a_wheel_from_the_sdist_holds_the_product_and_runs_outside_the_checkout(
     product = {name for name in names if name.startswith(FOLDERS)} - {"suites/test_suites.py"}
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         installed = {name[5:] for name in wheel.namelist() if name.startswith("uvcg/")}
-        assert installed == product | {"__init__.py", "__init__.pyi", "py.typed"}
+        assert installed == product | {"__init__.py", "__init__.pyi", "py.typed", "names.toml"}
         wheel.extractall(tmp_path / "site")
 
     script = """

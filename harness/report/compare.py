@@ -156,7 +156,7 @@ class Comparison:
         """One line, which gives the result and says what was compared and what was not."""
         text = f"Failed: {self._failure}." if self._failure else "Passed."
         if self._first_run:
-            text += f" This is the first run of {self._first_run} with these settings."
+            text += f" This is the first run of {self._first_run} like this: keep it as a baseline."
         skipped = {finding.topic for finding in self._having(_SKIPPED)}
         weighed = [f.topic + " in part" * (f.topic in skipped) for f in self._having(*_WEIGHED)]
         if weighed:

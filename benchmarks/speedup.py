@@ -1,6 +1,6 @@
 """`uvcg-fast` against Algorithm 1 in plain float32, side by side on this machine.
 
-Algorithm 1 takes 1,600 steps a clip, so its strength is read from results/davis-cpu and only its
+Algorithm 1 takes 1,600 steps a clip, so its strength is read from its entry and only its
 step is timed, before and after each of `uvcg-fast`'s clips. Needs DAVIS: run `uvcg davis` first.
 """
 
@@ -19,9 +19,10 @@ import uvcg
 from uvcg.harness.api import run_suite
 from uvcg.harness.models.device import device, gradient_dtype, synchronise
 from uvcg.harness.models.vae import read_vae
+from uvcg.harness.store.entries import read_entry
 from uvcg.harness.suite.load import load_suite
 
-HERE = Path(__file__).parent
+ENTRY = Path(__file__).parents[1] / "results" / "entries" / "davis-cpu" / "uvcg.zip"
 CLIPS = ("car-roundabout", "horsejump-high", "parkour")
 METRICS = ["psnr", "latent-pull"]
 LEAST_SPEEDUP, MOST_PULL_LOST = 10, 0.01
@@ -47,21 +48,15 @@ def plain_step(side: int) -> Callable[[], object]:
 def run_fast(clip: str) -> uvcg.Record:
     settings = {"protectors": ["uvcg-fast"], "only": [clip], "countermeasures": ["none"]}
     with TemporaryDirectory() as folder:
-        suite = load_suite("davis-cpu", settings=settings | {"transfer": [], "metrics": METRICS})
+        suite = load_suite("davis-cpu", settings=settings | {"editors": [], "metrics": METRICS})
         return run_suite(suite, Path(folder), Console(stderr=True), fresh=True).records[0]
 
 
 def main() -> int:
-    stored = [
-        record
-        for record in uvcg.load_results([HERE.parent / "results" / "davis-cpu"]).records
-        if (record.protector.name, record.countermeasure.name) == ("uvcg", "none")
-        and record.clip.name in CLIPS
-        and not record.is_transfer
-    ]
+    stored = [each for each in read_entry(ENTRY).perturbations if each.clip.name in CLIPS]
     step = plain_step(stored[0].clip.width)
     rows, paces = [], []
-    for slow in sorted(stored, key=lambda record: record.clip.name):
+    for slow in sorted(stored, key=lambda each: each.clip.name):
         before, fast, after = seconds_for(step), run_fast(slow.clip.name), seconds_for(step)
         if len({(each.clip.sha256, each.clip.target_sha256) for each in (fast, slow)}) > 1:
             sys.exit(f"your {slow.clip.name} differs from the stored one in results/davis-cpu")
@@ -73,9 +68,9 @@ def main() -> int:
         paces.append((plain, fast.cost.step_seconds or 0))
         rows.append(
             {
-                "uvcg pull": slow.scores["latent-pull"],
+                "uvcg pull": slow.claims["none"]["latent-pull"],
                 "fast pull": fast.scores["latent-pull"],
-                "uvcg dB": slow.scores["psnr-visibility"],
+                "uvcg dB": slow.claims["none"]["psnr-visibility"],
                 "fast dB": fast.scores["psnr-visibility"],
                 "uvcg evaluations": slow.cost.gradient_evaluations,
                 "fast evaluations": fast.cost.gradient_evaluations,

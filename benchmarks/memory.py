@@ -1,4 +1,4 @@
-"""The peak resident memory of whole `uvcg protect` commands: long, at 512² and at 4K."""
+"""The peak resident memory of whole `uvcg protect` commands: long, at 512², at 4K and at 200 MP."""
 
 import os
 import subprocess
@@ -6,20 +6,23 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from PIL import Image
-from skimage import data
-
-MOST_GROWTH, MOST_GB_AT_512, MOST_GB_AT_4K = 1.2, 3, 6
+MOST_GROWTH, MOST_GB_AT_512, MOST_GB_AT_4K, MOST_GB_AT_200_MP = 1.2, 3, 6, 4
+DRAW = """
+import sys, PIL.Image, skimage.data
+frames, *size = map(int, sys.argv[2:])
+still = PIL.Image.fromarray(skimage.data.astronaut()).resize(size)
+for number in range(frames):
+    still.rotate(number / 10).save(f"{sys.argv[1]}/{number}.jpg")
+"""
 
 
 def peak_gigabytes(frames: int, size: tuple[int, int], output: str, *options: str) -> float:
     """The peak of one command on a clip of slowly turning stills."""
-    # This process imports no PyTorch, because a child's peak starts from its parent's.
+    # Another process draws the clip, because a child's peak starts from its parent's.
     with TemporaryDirectory() as path:
         (clip := Path(path, "clip")).mkdir()
-        still = Image.fromarray(data.astronaut()).resize(size)
-        for number in range(frames):
-            still.rotate(number / 10).save(clip / f"{number}.jpg")
+        command = [sys.executable, "-c", DRAW, clip, str(frames), *map(str, size)]
+        subprocess.run(command, check=True)
         uvcg = Path(sys.executable).with_name("uvcg")
         child = subprocess.Popen(
             [uvcg, "protect", clip, "-o", Path(path, output), *options],
@@ -40,8 +43,12 @@ def main() -> int:
     square = peak_gigabytes(1, (512, 512), "x.mkv", "--protector=uvcg", "--set=steps=2")
     print(f"512×512 with uvcg: {square:.2f} GB")
     large = peak_gigabytes(1, (3840, 2160), "x.mp4", "--set=steps=1")
-    print(f"4K with uvcg-robust: {large:.2f} GB")
-    return int(long > MOST_GROWTH * short or square > MOST_GB_AT_512 or large > MOST_GB_AT_4K)
+    print(f"4K with one step: {large:.2f} GB")
+    photo = peak_gigabytes(1, (16320, 12240), "x.jpg", "--set=steps=0")
+    print(f"A photo of 200 megapixels: {photo:.2f} GB")
+    peaks = long / short, square, large, photo
+    goals = MOST_GROWTH, MOST_GB_AT_512, MOST_GB_AT_4K, MOST_GB_AT_200_MP
+    return int(any(peak > goal for peak, goal in zip(peaks, goals, strict=True)))
 
 
 if __name__ == "__main__":

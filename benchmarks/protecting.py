@@ -1,93 +1,92 @@
-"""`uvcg protect` in one pass, against FFmpeg's own re-encode of the same file.
+"""The speed of `uvcg protect`, and what each strength gives.
 
-    python benchmarks/protecting.py VIDEO [--frames N]
+    python benchmarks/protecting.py pass VIDEO         one pass, against FFmpeg's own re-encode
+    python benchmarks/protecting.py batch              the time and writes of 200 and 2,000 photos
+    python benchmarks/protecting.py strengths FILE...  each strength, beside an equally loud pattern
 
-VIDEO is timed whole, and then its first frames enlarged to 1080p and to 4K HDR. It exits with 1 if
-VIDEO misses the goal, or if an estimate misses by too much.
+Times are CPU seconds. It exits with 1 if a goal is missed.
 """
 
-import argparse
-import json
+import os
 import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import perf_counter
 
+import numpy as np
+import psutil
+import typer
 from imageio_ffmpeg import get_ffmpeg_exe
+from PIL import Image
 
-MOST_TIMES_FFMPEG, MOST_ESTIMATE_ERROR = 10, 0.3
-ENLARGEMENTS = {
-    "1080p": "-vf scale=1920:1080,format=yuv420p -c:v libx264 -preset veryfast",
-    "4K HDR": (
-        "-vf format=gbrp,setparams=color_primaries=bt709:color_trc=bt709,"
-        "zscale=3840:2160:p=bt2020:t=arib-std-b67:m=bt2020nc:r=tv:npl=203,format=yuv420p10le "
-        "-c:v libx265 -preset ultrafast -x265-params log-level=error"
-    ),
-}
+import uvcg
+from uvcg.harness.media.clip import open_clip
+from uvcg.harness.protect.job import METHODS, Job, Request
 
+MOST_TIMES_FFMPEG, MOST_GROWTH, MOST_COST_PER_PHOTO = 10, 3, 1.3
 
-def ffmpeg(source: Path, output: Path, options: str = "") -> float:
-    """Convert a file, and return the seconds that it took."""
-    command = [get_ffmpeg_exe(), "-nostdin", "-v", "error", "-y", "-i", str(source)]
-    start = perf_counter()
-    subprocess.run([*command, *options.split(), str(output)], check=True)
-    return perf_counter() - start
+app = typer.Typer(help=__doc__, rich_markup_mode=None)
 
 
-def protect(source: Path, output: Path) -> dict[str, float]:
-    """Run the command, and return its seconds, its estimate, and the seconds of its one pass."""
-    program = Path(sys.executable).with_name("uvcg")
-    options = ["-o", str(output), "--set", "steps=0", "--overwrite", "--json"]
-    start, began = perf_counter(), {}
-    with subprocess.Popen(
-        [program, "protect", source, *options], stdout=subprocess.PIPE, stderr=subprocess.PIPE
-    ) as process:
-        assert process.stdout
-        assert process.stderr
-        for line in process.stderr:
-            began[line.partition(b" ")[0]] = perf_counter()
-        printed = process.stdout.read()
-    if process.returncode:
-        sys.exit(line.decode())
-    result = json.loads(printed)
-    return {
-        "frames": result["frames"],
-        "whole": perf_counter() - start,
-        "estimate": result["estimated_seconds"],
-        "pass": began[b"Measuring"] - began[b"Protecting"],
-    }
+def cpu_seconds() -> float:
+    """Those of this process and of its finished children."""
+    return sum(os.times()[:4])
 
 
-def main() -> int:
-    """Print one row for each size."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("video", type=Path)
-    parser.add_argument("--frames", type=int, default=24, help="of each enlarged clip")
-    arguments = parser.parse_args()
-
-    print("| Clip | Frames | FFmpeg, s | Pass, s | Ratio | Command, s | Ratio | Estimate, s |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
-    missed = False
+@app.command("pass")
+def one_pass(video: Path) -> None:
+    """Read, protect and write a video, without the start-up and the measuring."""
     with TemporaryDirectory() as folder:
-        output = Path(folder, "out.mp4")
-        for name in (arguments.video.name, *ENLARGEMENTS):
-            source = arguments.video
-            if options := ENLARGEMENTS.get(name):
-                source = Path(folder, "enlarged.mp4")
-                ffmpeg(arguments.video, source, f"-frames:v {arguments.frames} {options}")
-            baseline, ours = ffmpeg(source, output), protect(source, output)
-            print(
-                f"| {name} | {ours['frames']} | {baseline:.1f} | {ours['pass']:.1f} "
-                f"| {ours['pass'] / baseline:.1f} | {ours['whole']:.1f} "
-                f"| {ours['whole'] / baseline:.1f} | {ours['estimate']:.1f} |",
-                flush=True,
-            )
-            # Starting and measuring take most of a short clip's time, so the goal is VIDEO's alone.
-            missed |= not options and ours["whole"] > MOST_TIMES_FFMPEG * baseline
-            missed |= abs(ours["estimate"] / ours["whole"] - 1) > MOST_ESTIMATE_ERROR
-    return int(missed)
+        output, request = Path(folder, "out.mp4"), Request(overwrite=True)
+        start = cpu_seconds()
+        subprocess.check_call([get_ffmpeg_exe(), "-nostdin", "-v", "error", "-i", video, output])
+        baseline = cpu_seconds() - start
+        job = Job(request, open_clip(video), output, request.choose_protector("mp4", steps=0))
+        start = cpu_seconds()
+        job.write(lambda _: None)
+        seconds, growth = cpu_seconds() - start, output.stat().st_size / video.stat().st_size
+        job.notes.discard()
+    print(f"FFmpeg {baseline:.1f} s, one pass {seconds:.1f} s ({seconds / baseline:.1f}×)")
+    print(f"The file grew {growth:.2f}×")
+    raise typer.Exit(seconds > MOST_TIMES_FFMPEG * baseline or growth > MOST_GROWTH)
+
+
+@app.command()
+def batch() -> None:
+    """Protect tiny photos with noise, so that only the command's own cost is left."""
+    costs = []
+    for count in (1, 200, 2000):  # The first pays for the imports.
+        with TemporaryDirectory() as folder:
+            for number in range(count):
+                noise = np.random.default_rng(number).integers(0, 256, (16, 16, 3), np.uint8)
+                Image.fromarray(noise).save(Path(folder, f"IMG_{number}.jpg"))
+            before = np.array([cpu_seconds(), psutil.Process().io_counters().write_chars])
+            uvcg.protect_many(folder, Path(folder, "safe"), "noise", quiet=True)
+            seconds, written = [cpu_seconds(), psutil.Process().io_counters().write_chars] - before
+        print(f"{count} photos: {seconds:.1f} s, {written / 10**6:.2f} MB written")
+        costs.append(np.array([seconds, written]) / count)
+    raise typer.Exit(bool((costs[2] > MOST_COST_PER_PHOTO * costs[1]).any()))
+
+
+@app.command()
+def strengths(files: list[Path], only: str = "", steps: int = 0, frames: int = 8) -> None:
+    """Print the means of what the command reports for JPEG photos and MP4 videos."""
+    print("| Strength | Change | In the file | Pattern | Uploaded | Pattern | Most growth |")
+    missed = False
+    for strength in [only] if only else METHODS["strengths"]:
+        options = {"strength": strength, "frames": frames, "parameters": {"steps": steps}}
+        with TemporaryDirectory() as folder:
+            done = [uvcg.protect(f, Path(folder, f.name), quiet=True, **options) for f in files]
+        rows = [
+            (d.visibility, r.in_file, r.pattern_in_file, r.after_upload, r.pattern_after_upload)
+            for d in done
+            if (r := d.remaining)
+        ]
+        means, growth = np.array(rows).mean(0), max(delivery.growth for delivery in done)
+        print("|", " | ".join([strength, *(f"{mean:.3f}" for mean in means), f"{growth:.1f}"]), "|")
+        missed |= means[3] <= means[4] or growth > MOST_GROWTH
+    raise typer.Exit(bool(missed))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    os.environ["UVCG_ISOLATE"] = "0"  # Or the work's time and writes would be another process's.
+    app()

@@ -97,9 +97,12 @@ def protect(
     lines = [line for delivery in deliveries for line in _describe(delivery)]
     lines += _findings(result.previewed) if result.previewed else []
     if result.previewed or any(delivery.model is not None for delivery in deliveries):
-        can_rise = strength != "high" and not protector
-        advice = "--strength high, which shows more, or " if can_rise else ""
-        lines += [] if protector else [f"For more protection, try {advice}a longer --time."]
+        remedies = {
+            "--strength high, which shows more": request.preset and strength != "high",
+            "a much longer --time": request.leaves_steps_open,
+        }
+        if advice := ", or ".join(remedy for remedy, helps in remedies.items() if helps):
+            lines += [f"For more protection, try {advice}."]
         lines += ["The protection can be removed on purpose, and other editors may lose less."]
     for line in lines:
         print(plain(line), file=report)

@@ -102,6 +102,7 @@ def open_images(path: Path, files: list[Path]) -> ImageClip:
         # Pillow has already turned a TIFF's size.
         turn = first.format != "TIFF" and first.getexif().get(ExifTags.Base.Orientation)
         width, height = first.size[::-1] if turn in _SIDEWAYS else first.size
+        dpi = first.info.get("dpi", (1, 1))  # A TIFF that states none also gives 1.
         return ImageClip(
             path=path,
             width=width,
@@ -111,7 +112,7 @@ def open_images(path: Path, files: list[Path]) -> ImageClip:
             has_alpha=first.has_transparency_data,
             left_out=("its further pictures, such as a gain map",) * (first.format == "MPO"),
             credits=_credits(first),
-            dpi=first.info.get("dpi"),
+            dpi=dpi if all(1 < each < 2**16 for each in dpi) else None,
             files=tuple(files),
         )
 
@@ -136,7 +137,7 @@ def _opened(file: Path, formats: tuple[str, ...] = _FORMATS) -> Iterator[Image.I
 
 
 def _credits(image: Image.Image) -> dict[str, str]:
-    found, xmp = {}, image.info.get("xmp", b"").decode(errors="replace")
+    found, xmp = {}, (image.info.get("xmp") or b"").decode(errors="replace")
     for name, (tag, keyword, element) in CREDIT_TAGS.items():
         text = str(image.getexif().get(tag, "")).strip("\0 ")
         with suppress(UnicodeError):  # Pillow reads as Latin-1 what most programs write as UTF-8.

@@ -23,6 +23,7 @@ from uvcg.harness.util.frames import Pixels
 STILL_KINDS, MOVIE_KINDS, LOSSY_KINDS = ("png", "jpg"), ("mkv", "mp4", "mov"), ("jpg", "mp4", "mov")
 _JPEG_SETTINGS = ((95, "4:4:4"), (90, "4:2:0"), (85, "4:2:0"), (75, "4:2:0"))
 """Qualities and colour resolutions. The first that fits a limit on the file's size is taken."""
+_LONGEST_CREDIT = 8000  # A JPEG holds 64 kB of EXIF.
 _FILE_MANAGERS_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
@@ -164,7 +165,7 @@ class Writer:
             path.mkdir(exist_ok=True)
             path /= f"{self.count:05}.png"
         for name, text in self._like.credits.items() if self._like else ():
-            exif[CREDIT_TAGS[name][0]] = text.encode()
+            exif[CREDIT_TAGS[name][0]] = text[:_LONGEST_CREDIT].encode()
         given = {"exif": exif, "dpi": self._like and self._like.dpi}
         metadata: dict[str, Any] = {key: value for key, value in given.items() if value}
         if self._kind != "jpg":

@@ -1,11 +1,11 @@
 """`uvcg protect` from start to end: check, fit the steps to the time, write, and measure."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from time import perf_counter
 from typing import Any, Literal, TextIO
@@ -14,17 +14,25 @@ import numpy as np
 from rich.console import Console
 
 from uvcg.harness.contracts import Protector
-from uvcg.harness.media.write import LOSSY_KINDS, output_kind, remove_partial
-from uvcg.harness.models.device import describe_device, device, require_usable_gpu
+from uvcg.harness.media.clip import Clip
+from uvcg.harness.media.write import MOVIE_KINDS, check_output, output_kind, remove_partial
+from uvcg.harness.models.device import describe_device, require_usable_gpu
 from uvcg.harness.models.resident import release_models
 from uvcg.harness.protect.inputs import Inputs, many_inputs, one_input
-from uvcg.harness.protect.job import METHODS, Job, Request, Tell, bytes_in, protect_views, shrink
+from uvcg.harness.protect.job import (
+    METHODS,
+    Job,
+    Request,
+    Tell,
+    bytes_in,
+    protect_views,
+    view_shape,
+)
 from uvcg.harness.protect.measure import Findings, edit, measure, preview
 from uvcg.harness.run.isolation import call_isolated, can_isolate, notify, sent_by_value
 from uvcg.harness.run.protection import protected_windows, warm_up
 from uvcg.harness.store.records import Cost
 from uvcg.harness.util.errors import InputError
-from uvcg.harness.util.frames import Pixels
 from uvcg.harness.util.progress import ProgressBar, clock
 from uvcg.harness.util.wording import counted, plain
 
@@ -39,8 +47,6 @@ _MEASURING_SHARE = 0.15
 _TRIAL_FRAMES = 8
 _TRIAL_STEPS = 3
 """One would mislead, since a robust protector takes each step at a scale of its own."""
-_TRIAL_SIDE = 160
-"""A CPU is timed on a corner of the frame: a step on all of it can take half a minute."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,31 +140,34 @@ def run_batch(
 def _carry_out(
     inputs: Inputs, request: Request, mode: Mode, start: float, tell: Tell
 ) -> BatchResult:
-    def surviving(jobs: Iterable[Job], action: Callable[[Job], object]) -> Iterator[Job]:
-        """The jobs that an action succeeds on. In a batch, a bad file does not stop the rest."""
-        for job in jobs:
-            try:
-                action(job)
-            except InputError as error:
-                if not inputs.is_batch:
-                    raise
-                inputs.failed[job.clip.path] = str(error)
-            else:
-                yield job
+    def attempt(clip: Clip, action: Callable[..., Any], *arguments: object) -> Any:
+        """What the action returns, or in a batch None if the clip is bad: the rest go on."""
+        try:
+            return None if clip.path in inputs.failed else action(*arguments)
+        except InputError as error:
+            if not inputs.is_batch:
+                raise
+            inputs.failed[clip.path] = str(error)
 
     def set_steps(steps: int) -> None:
         for job in pending:
-            job.protector = choose(job.kind in LOSSY_KINDS, steps)
+            job.protector = choose(job.kind, steps)
 
     choose = cache(request.choose_protector)
-    pairs = inputs.pairs[:1] if mode == "preview" else inputs.pairs
-    jobs = [Job(request, c, out, choose(output_kind(out) in LOSSY_KINDS, 0)) for c, out in pairs]
+    jobs: list[Job] = [
+        job
+        for clip, output in inputs.pairs[: 1 if mode == "preview" else None]
+        if (job := attempt(clip, Job, request, clip, output, choose(output_kind(output), 0)))
+    ]
     require_usable_gpu()
     if mode == "preview":
         findings = preview(jobs[0]) if jobs else Findings()
         return BatchResult(inputs.failed, planned=[vars(findings)], previewed=findings)
     for job in (pending := [job for job in jobs if not job.is_finished]):
-        job.check()
+        for kept in filter(None, (job.clip.path, request.target)):
+            check_output(job.output, Path(kept), request.overwrite, job.count)
+        if job.kind in MOVIE_KINDS:  # Tiny frames show whether it holds the timing and sound.
+            attempt(job.clip, job.write_trial, repeat(np.zeros((16, 16, 3), np.uint8), job.count))
     if begun := next((job for job in jobs if job.is_begun), None):
         finished = counted(len(jobs) - len(pending), "finished output")
         tell(f"This continues an interrupted run, with its steps and {finished}.")
@@ -168,7 +177,8 @@ def _carry_out(
     by_size = sorted(pending, key=lambda job: math.prod(job.size))
     middle_first = by_size[len(by_size) // 2 :] + by_size[: len(by_size) // 2]
     seconds, measured = 0.0, 1
-    if typical := next(surviving(middle_first, lambda job: next(job.frames())), None):
+    readable = (job for job in middle_first if attempt(job.clip, lambda j: j.trial_view.size, job))
+    if typical := next(readable, None):
         if not typical.is_control:
             seconds = _time_measuring(typical)
             measured = int(np.clip(_MEASURING_SHARE * request.time / seconds, 1, len(jobs)))
@@ -198,7 +208,9 @@ def _carry_out(
             {"output": j.output, "protector": str(j.protector), "frames": j.count} for j in pending
         ]
         return BatchResult(inputs.failed, seconds, plan)
-    done = list(surviving(jobs, lambda job: job.is_finished or job.write(tell)))
+    for job in pending:
+        attempt(job.clip, job.write, tell)
+    done = [job for job in jobs if job.clip.path not in inputs.failed]
     sample = {number * len(done) // measured for number in range(measured)}
     deliveries = [_deliver(job, index in sample, tell) for index, job in enumerate(done)]
     # After a failure the notes stay, so that a repeat protects only what is missing.
@@ -225,17 +237,12 @@ def _deliver(job: Job, is_sampled: bool, tell: Tell) -> Delivery:
     )
 
 
-def _corner(view: Pixels) -> Pixels:
-    return view[:_TRIAL_SIDE, :_TRIAL_SIDE] if device().type == "cpu" else view
-
-
 def _time_measuring(job: Job) -> float:
     """The seconds for measuring one output, nearly all of which go on its edits."""
-    corner = _corner(view := shrink(next(job.frames()), job.request.edit_size))
-    edit(corner[:32, :32])  # This loads the model.
-    start = perf_counter()
-    edit(corner)
-    seconds = (perf_counter() - start) * view.size / corner.size
+    edit(job.trial_view[:32, :32])  # This loads the model.
+    start, pixels = perf_counter(), math.prod(view_shape(job.size, job.request.edit_size))
+    edit(job.trial_view)
+    seconds = (perf_counter() - start) * pixels / job.trial_view[..., 0].size
     release_models()  # The editor's weights are no part of the protector's memory.
     return seconds * (6 if job.request.with_patterns else 4)
 
@@ -255,11 +262,8 @@ def _time_pass(job: Job) -> float:
 
 def _time_step(job: Job, most_steps: int) -> float:
     """The seconds for each pixel of a view to take one step."""
-    steps, corner = (
-        min(most_steps, _TRIAL_STEPS),
-        _corner(shrink(next(job.frames()), job.edit_size)),
-    )
+    steps = min(most_steps, _TRIAL_STEPS)
     protector = job.protector.method.model_copy(update={"steps": steps})
-    warm_up(run := replace(job.run(lambda: [corner], 1), protector=protector))
+    warm_up(run := replace(job.run(lambda: [job.trial_view], 1), protector=protector))
     ((_, cost),) = protected_windows(run, None)
-    return cost.protect_seconds / steps / (corner.size / 3)
+    return cost.protect_seconds / steps / job.trial_view[..., 0].size

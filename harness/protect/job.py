@@ -9,11 +9,10 @@ import shutil
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import repeat
+from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
-from typing import Any, cast
+from typing import Any
 
 import cv2
 import numpy as np
@@ -28,12 +27,12 @@ from uvcg.harness.media.source import fit, over_white
 from uvcg.harness.media.write import (
     LOSSY_KINDS,
     MOVIE_KINDS,
-    check_output,
     open_writer,
     output_kind,
     remove_partial,
     write_clip,
 )
+from uvcg.harness.models.device import device
 from uvcg.harness.protect import DEFAULT_EDIT_SIZE, DEFAULT_SECONDS, DEFAULT_STRENGTH, Notes
 from uvcg.harness.run.protection import Journal, ProtectorRun, protected_windows, protection_key
 from uvcg.harness.store.cache import lock
@@ -54,6 +53,7 @@ Tell = Callable[[str | tuple[float, str] | Path], None]
 METHODS = DEFAULTS["protect"]
 _MOST_GROWTH = 2.7
 """At a `strength`, a lossy file may be this many times as large. Sound comes on top."""
+_TRIAL_SIDE, _STRIP = 160, 2048
 _REACH = 3
 """The sharpening filter's taps on each side of its centre."""
 
@@ -111,10 +111,11 @@ class Request:
         """Whether the steps are to be chosen by the time that they take."""
         return self.protector is None and "steps" not in (self.parameters or {})
 
-    def choose_protector(self, lossy: bool, steps: int) -> ResolvedMethod[Protector]:
-        """The protector for a lossy or a lossless output. It takes `steps` if they are open."""
+    def choose_protector(self, kind: str, steps: int) -> ResolvedMethod[Protector]:
+        """The protector for a kind of output. It takes `steps` if they are open."""
         spec = MethodSpec.parse("protector", self.protector or METHODS["protector"], Path.cwd())
-        defaults = self.preset | {"robust": lossy} if spec.name == METHODS["protector"] else {}
+        is_default = spec.name == METHODS["protector"]
+        defaults = self.preset | {"robust": kind in LOSSY_KINDS} if is_default else {}
         for name in ("epsilon", *(spec.instance.model_fields_set if spec.instance else ())):
             defaults.pop(name, None)
         if self.leaves_steps_open:
@@ -173,6 +174,12 @@ class Job:
         """How many frames an interrupted command has not protected yet."""
         return self.count - (self.journal.frames_done() if self.earlier else 0)
 
+    @cached_property
+    def trial_view(self) -> Pixels:
+        """What the machine is timed on: the first view, or on a CPU only its corner."""
+        view = shrink(next(self.frames()), self.request.edit_size)
+        return view[:_TRIAL_SIDE, :_TRIAL_SIDE] if device().type == "cpu" else view
+
     def frames(self, alpha: bool = False) -> Iterator[Pixels]:
         """Decode the clip, as it is cut."""
         return self.clip.frames(self.request.frames, self.request.size, alpha=alpha)
@@ -187,13 +194,6 @@ class Job:
                 target = np.memmap(file, np.uint8, "r").reshape(-1, *self.view_size, 3)
         method, name = self.protector.method, self.clip.name
         return ProtectorRun(method, name, count, frames, target, request.budget, request.seed)
-
-    def check(self) -> None:
-        """Raise `InputError` now if the output could not be written at the end."""
-        for kept in filter(None, (self.clip.path, self.request.target)):
-            check_output(self.output, Path(kept), self.request.overwrite, self.count)
-        if self.kind in MOVIE_KINDS:  # Tiny frames show whether it holds the timing and sound.
-            self.write_trial(repeat(np.zeros((16, 16, 3), np.uint8), self.count))
 
     def write_trial(self, frames: Iterable[Pixels]) -> None:
         """Encode frames as the output would hold them, and keep nothing."""
@@ -335,12 +335,15 @@ def enlarge_protection(frame: Pixels, view: Pixels, protected_view: Pixels, epsi
     if frame.shape == view.shape:
         return protected_view
     down, across = map(_sharpening, frame.shape[:2], view.shape[:2])
-    # In sixteenths of a level, since floats would take 2.4 GB for 200 megapixels.
-    wanted = 16 * (protected_view.astype(np.int16) - view)
+    wanted = protected_view.astype(np.float32) - view
     change = cv2.sepFilter2D(wanted, -1, across, down, borderType=cv2.BORDER_REFLECT)
-    change = cv2.resize(change, (frame.shape[1], frame.shape[0]), interpolation=cv2.INTER_CUBIC)
-    np.clip(change, -16 * epsilon, 16 * epsilon, out=change)
-    return cast(Pixels, cv2.addWeighted(frame, 1, change, 1 / 16, 0, dtype=cv2.CV_8U))
+    (height, width), protected = frame.shape[:2], np.empty_like(frame)
+    wide = cv2.resize(change, (width, len(view)), interpolation=cv2.INTER_CUBIC)
+    for left in range(0, width, _STRIP):  # All at once would take 2.4 GB for 200 megapixels.
+        part = np.s_[:, left : left + _STRIP]
+        tall = cv2.resize(wide[part], (wide[part].shape[1], height), interpolation=cv2.INTER_CUBIC)
+        protected[part] = cv2.add(frame[part], tall.clip(-epsilon, epsilon), dtype=cv2.CV_8U)
+    return protected
 
 
 @cache

@@ -149,7 +149,7 @@ def test_the_time_decides_the_steps_and_the_format_robust_unless_they_are_set(
 def test_a_strength_sets_epsilon_unless_it_is_given_or_a_protector_is_named(workspace):
     def chosen(**options):
         request = Request(**options)
-        return request.budget, request.choose_protector(True, 0).method.masking
+        return request.budget, request.choose_protector("mp4", 0).method.masking
 
     low, medium, high = (chosen(strength=name) for name in ("low", "medium", "high"))
     assert low[0] < medium[0] < high[0]
@@ -327,8 +327,9 @@ app("score one.mkv safe.mkv --metric mine.py:Chatty --json".split(), standalone_
     assert {"imported", "step 1 of 1", "scoring", "scored"} <= set(done.stderr.splitlines())
 
 
-def test_a_flat_picture_is_written_but_not_measured(workspace, tiny):
-    Image.new("RGB", (32, 32), "grey").save("flat.png")
+@pytest.mark.parametrize("size", [(32, 32), (3, 1)])
+def test_a_flat_or_tiny_picture_is_written_but_not_measured(workspace, tiny, size):
+    Image.new("RGB", size, "grey").save("flat.png")
     assert protect(workspace, "flat.png", "safe.png", *tiny)["remaining"] is None
 
 

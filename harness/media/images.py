@@ -174,7 +174,7 @@ def _read_image(file: Path) -> Pixels:
         pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     if is_wide(primaries, transfer) and not has_profile:
         pixels = to_bt709(pixels, primaries, transfer)
-    return np.dstack([pixels, alpha]) if alpha else pixels
+    return np.dstack([pixels, np.asarray(alpha)]) if alpha else pixels
 
 
 def _apply_profile(image: Image.Image, profile: ImageCms.ImageCmsProfile) -> Image.Image:

@@ -1,9 +1,9 @@
 """`uvcg protect` from start to end: check, fit the steps to the time, write, and measure."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import islice, repeat
 from pathlib import Path
@@ -71,8 +71,8 @@ class BatchResult:
 
     failed: dict[Path, str]
     estimated_seconds: float = 0
-    planned: list[dict[str, object]] = field(default_factory=list)
-    deliveries: list[Delivery] = field(default_factory=list)
+    planned: Sequence[Mapping[str, object]] = ()
+    deliveries: Sequence[Delivery] = ()
     previewed: Findings | None = None
 
 
@@ -106,7 +106,7 @@ def protect_many(
     result = run_batch(many_inputs(listed, folder), Request(protector=protector, **options))
     if result.failed:
         raise InputError("; ".join(result.failed.values()))
-    return result.deliveries
+    return list(result.deliveries)
 
 
 def run_batch(

@@ -322,7 +322,7 @@ def shrink(frame: Pixels, side: float | None) -> Pixels:
     """Shrink the shorter side to `side`, as Pillow's bicubic filter does in five times the time."""
     if (size := view_shape(frame.shape[:2], side)) == frame.shape[:2]:
         return frame
-    batch = torch.from_numpy(np.require(frame[None], requirements="CW")).permute(0, 3, 1, 2)
+    batch = torch.from_numpy(np.require(frame[None], requirements=["C", "W"])).permute(0, 3, 1, 2)
     resized = functional.interpolate(batch, size, mode="bicubic", antialias=True)
     return np.ascontiguousarray(resized[0].permute(1, 2, 0).numpy())
 

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -73,7 +74,7 @@ def measure(job: Job) -> Findings:
     clean = _excerpt(job, job.clip)
     protected, upload = _excerpt(job, open_clip(job.output)), _upload(job, clean)[1]
     views = [_view(job, frames[-1], _WIDEST) for frames in (clean, protected)]
-    shown, figures = [*views], {}
+    shown, figures = [*views], dict[str, Any]()
     metric = registry.create("metric", name := registry.with_role("metric", "scene"))
     for route in ("after_upload", "in_file"):
         rivals = {route: protected}
@@ -112,7 +113,7 @@ def edit(view: Pixels) -> Pixels:
     editor = MethodSpec.parse("editor", METHODS["editor"], Path()).create()
     with seeded(0), torch.no_grad():
         prepared = editor.prepare(to_frames(view[None]).to(device()), "", 0)
-        return to_pixels(editor.edit(prepared, Prompt(text=""), 0))[0]
+        return np.asarray(to_pixels(editor.edit(prepared, Prompt(text=""), 0))[0])
 
 
 def _excerpt(job: Job, clip: Clip) -> Pixels:

@@ -1,4 +1,4 @@
-"""The terms that methods declare and records keep, and the workload that the UVCG paper times."""
+"""The terms that methods declare and records keep."""
 
 from typing import Literal
 
@@ -58,10 +58,3 @@ class ModelInfo(Stored):
     source: str
     """A hub id, a URL or "local"."""
     revision: str
-
-
-PAPER_FRAMES = 40
-PAPER_SIZE = 512
-PAPER_STEPS = 200
-PAPER_SECONDS = 2100
-PAPER_MEMORY_BYTES = 17_000_000_000

@@ -1,7 +1,7 @@
 """`uvcg protect` from start to end: check, fit the steps to the time, write, and measure."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -14,7 +14,6 @@ import numpy as np
 from rich.console import Console
 
 from uvcg.harness.contracts import Protector
-from uvcg.harness.media.clip import Clip
 from uvcg.harness.media.write import MOVIE_KINDS, check_output, output_kind, remove_partial
 from uvcg.harness.models.device import describe_device, require_usable_gpu
 from uvcg.harness.models.resident import release_models
@@ -140,24 +139,11 @@ def run_batch(
 def _carry_out(
     inputs: Inputs, request: Request, mode: Mode, start: float, tell: Tell
 ) -> BatchResult:
-    def attempt(clip: Clip, action: Callable[..., Any], *arguments: object) -> Any:
-        """What the action returns, or in a batch None if the clip is bad: the rest go on."""
-        try:
-            return None if clip.path in inputs.failed else action(*arguments)
-        except InputError as error:
-            if not inputs.is_batch:
-                raise
-            inputs.failed[clip.path] = str(error)
-
-    def set_steps(steps: int) -> None:
-        for job in pending:
-            job.protector = choose(job.kind, steps)
-
     choose = cache(request.choose_protector)
     jobs: list[Job] = [
         job
-        for clip, output in inputs.pairs[: 1 if mode == "preview" else None]
-        if (job := attempt(clip, Job, request, clip, output, choose(output_kind(output), 0)))
+        for clip, out in inputs.pairs[: 1 if mode == "preview" else None]
+        if (job := inputs.attempt(clip, Job, request, clip, out, choose(output_kind(out), 0)))
     ]
     require_usable_gpu()
     if mode == "preview":
@@ -167,56 +153,66 @@ def _carry_out(
         for kept in filter(None, (job.clip.path, request.target)):
             check_output(job.output, Path(kept), request.overwrite, job.count)
         if job.kind in MOVIE_KINDS:  # Tiny frames show whether it holds the timing and sound.
-            attempt(job.clip, job.write_trial, repeat(np.zeros((16, 16, 3), np.uint8), job.count))
-    if begun := next((job for job in jobs if job.is_begun), None):
-        finished = counted(len(jobs) - len(pending), "finished output")
-        tell(f"This continues an interrupted run, with its steps and {finished}.")
-        set_steps(begun.earlier["steps"])
+            tiny = repeat(np.zeros((16, 16, 3), np.uint8), job.count)
+            inputs.attempt(job.clip, job.write_trial, tiny)
 
-    tell(f"Timing this machine: {describe_device()}.")
-    by_size = sorted(pending, key=lambda job: math.prod(job.size))
-    middle_first = by_size[len(by_size) // 2 :] + by_size[: len(by_size) // 2]
-    seconds, measured = 0.0, 1
-    readable = (job for job in middle_first if attempt(job.clip, lambda j: j.trial_view.size, job))
-    if typical := next(readable, None):
-        if not typical.is_control:
-            seconds = _time_measuring(typical)
-            measured = int(np.clip(_MEASURING_SHARE * request.time / seconds, 1, len(jobs)))
-        seconds = seconds * measured + _time_pass(typical) * sum(job.count for job in pending)
-        pixels = sum(math.prod(job.view_size) * job.frames_left for job in pending)
-        if request.leaves_steps_open and not begun:
-            step = _time_step(typical, _MOST_STEPS) * pixels
-            spare = _PLANNED_SHARE * request.time - (perf_counter() - start) - seconds
-            set_steps(steps := int(np.clip(spare // step, 0, _MOST_STEPS)))
-            seconds += steps * step
-        elif not typical.is_single_pass:
-            try:
-                steps = dict(typical.protector.method)["steps"]
-                seconds += steps * _time_step(typical, steps) * pixels
-            except Exception:  # It has no steps, or needs a longer clip. A real fault will recur.
-                tell("The protector could not be timed in advance, so its time comes on top.")
-    seconds += perf_counter() - start
-
+    if len(pending) < len(jobs):
+        tell(f"An earlier run has finished {counted(len(jobs) - len(pending), 'output')}.")
+    steps, measured, seconds = _fit_to_time(inputs, jobs, start, tell)
     for path in inputs.passed_over:
         tell(f"Passed over {path}: it is not one of the folder's pictures or videos.")
-    for line in (line for job in pending for line in job.in_words()):
-        tell(line)
+    planned = []
+    for job in pending:
+        job.protector = choose(job.kind, steps)
+        planned.append({"output": job.output, "protector": str(job.protector), "frames": job.count})
+        for line in job.in_words():
+            tell(line)
     excess = f", which is more than {clock(request.time)}" if seconds > request.time else ""
     tell(f"This will take about {clock(seconds)} in all{excess}.")
     if mode == "dry-run":
-        plan = [
-            {"output": j.output, "protector": str(j.protector), "frames": j.count} for j in pending
-        ]
-        return BatchResult(inputs.failed, seconds, plan)
+        return BatchResult(inputs.failed, seconds, planned)
+
     for job in pending:
-        attempt(job.clip, job.write, tell)
+        inputs.attempt(job.clip, job.write, tell)
     done = [job for job in jobs if job.clip.path not in inputs.failed]
     sample = {number * len(done) // measured for number in range(measured)}
     deliveries = [_deliver(job, index in sample, tell) for index, job in enumerate(done)]
     # After a failure the notes stay, so that a repeat protects only what is missing.
-    for job in (job for job in jobs if not inputs.failed or job.clip.path in inputs.failed):
+    for job in [] if inputs.failed else jobs:
         job.notes.discard()
     return BatchResult(inputs.failed, seconds, deliveries=deliveries)
+
+
+def _fit_to_time(
+    inputs: Inputs, jobs: list[Job], start: float, tell: Tell
+) -> tuple[int, int, float]:
+    """The steps to take if they are open, the outputs to measure, and the seconds for it all."""
+    pending = sorted((job for job in jobs if not job.is_finished), key=lambda job: job.size)
+    # The longest clip stands for all of them, or else a photo of middling size.
+    ranked = sorted(pending[len(pending) // 2 :] + pending, key=lambda job: -job.count)
+    readable = (job for job in ranked if inputs.attempt(job.clip, lambda j: len(j.trial_view), job))
+    if not (typical := next(readable, None)):
+        return 0, 1, perf_counter() - start
+    tell(f"Timing this machine: {describe_device()}.")
+    request, seconds, measured, steps = typical.request, 0.0, 1, 0
+    if not typical.is_control:
+        seconds = _time_measuring(typical)
+        measured = int(np.clip(_MEASURING_SHARE * request.time / seconds, 1, len(jobs)))
+    seconds = seconds * measured + _time_pass(typical) * sum(job.count for job in pending)
+    pixels = sum(math.prod(job.view_size) * job.frames_left for job in pending)
+    if request.leaves_steps_open:
+        step = _time_step(typical, _MOST_STEPS) * pixels
+        spare = _PLANNED_SHARE * request.time - (perf_counter() - start) - seconds
+        chosen = (job.earlier["steps"] for job in jobs if job.is_begun)
+        steps = next(chosen, int(np.clip(spare // step, 0, _MOST_STEPS)))
+        seconds += steps * step
+    elif not typical.is_single_pass:
+        try:
+            own = dict(typical.protector.method)["steps"]
+            seconds += own * _time_step(typical, own) * pixels
+        except Exception:  # It has no steps, or needs a longer clip. A real fault will recur.
+            tell("The protector could not be timed in advance, so its time comes on top.")
+    return steps, measured, seconds + perf_counter() - start
 
 
 def _deliver(job: Job, is_sampled: bool, tell: Tell) -> Delivery:

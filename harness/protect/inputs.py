@@ -3,9 +3,10 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from uvcg.harness.media.clip import Clip, open_clip
 from uvcg.harness.media.images import PHOTO_SUFFIXES, ImageClip, is_still
@@ -26,6 +27,15 @@ class Inputs:
     """The files of a batch that cannot be read, each with the reason."""
     is_batch: bool = False
     """Whether the outputs lie in a folder, under their inputs' names."""
+
+    def attempt(self, clip: Clip, action: Callable[..., Any], *arguments: object) -> Any:
+        """What an action returns, or None for a bad clip of a batch, whose others go on."""
+        try:
+            return None if clip.path in self.failed else action(*arguments)
+        except InputError as error:
+            if not self.is_batch:
+                raise
+            self.failed[clip.path] = str(error)
 
 
 def one_input(source: str | Path, output: str | Path) -> Inputs:

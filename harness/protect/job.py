@@ -167,7 +167,7 @@ class Job:
     @property
     def journal(self) -> Journal:
         """The protected views that are kept until the output is whole."""
-        return Journal(protection_key(self.protector.identity), self.notes.folder)
+        return Journal(protection_key(self.settings), self.notes.folder)
 
     @property
     def frames_left(self) -> int:
@@ -237,10 +237,10 @@ class Job:
             open_writer(self.output, self.clip, request.overwrite, most_bytes) as writer,
         ):
             remove_partial(Path(notes.values.get("partial", "")))  # A killed command leaves it.
-            if not self.earlier:
+            steps = dict(self.protector.method)["steps"] if request.leaves_steps_open else None
+            if not self.earlier or self.earlier["steps"] != steps:
                 notes.discard()
             tell(writer.partial)
-            steps = dict(self.protector.method)["steps"] if request.leaves_steps_open else None
             notes.write(settings=self.settings, partial=str(writer.partial), steps=steps)
             journal = None if self.is_single_pass else self._journal_if_room(tell)
             frames = protect_views(

@@ -184,6 +184,10 @@ def verify(
     tolerance: Tolerance = None,
 ) -> None:
     """Check an entry's budget and rescore it, running none of its code."""
+    from uvcg.harness.store.entries import read_entry
+
+    read_entry(entry)  # A bad file is refused before PyTorch is imported.
+
     from uvcg.harness import verify as checks
     from uvcg.harness.api import progress_console
 

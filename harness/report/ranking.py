@@ -106,7 +106,8 @@ def _agree_on_trials(
     usable = [m for m in held if m.aspect == "effect" or (m.role, m.aspect) in RANKED_BY]
     # Where an edit was to be judged, no measure of latents or texture may rank in its place.
     if judges_edit := any(own["judges_edit"]):
-        usable = [m for m in usable if m.role in ("prompt", "scene")]
+        roles = ("prompt", "scene") if any(own["is_prompted"]) else ("scene",)
+        usable = [m for m in usable if m.role in roles]
     measure = min(usable, key=lambda m: (preference(m), -counts[m.name]), default=None)
     obstacle, edits = "", ""
     if measure is None:

@@ -231,6 +231,12 @@ def test_an_unprompted_editor_ranks_by_scene_lost_whatever_its_psnr():
     assert places == {"mine": (1, "scene-lost"), "uvcg": (2, "scene-lost")}
 
 
+def test_an_unprompted_editor_is_not_ranked_by_its_drift_from_the_caption():
+    scores = {"scene-lost": 0.2, "prompt-consistency-drop": 0.1, "prompt-consistency-clean": 0.3}
+    row = entries([make_record(editor="sdedit", scores=scores)])["uvcg"]
+    assert (row["rank"], row["ranked_by"]) == (1, "scene-lost")
+
+
 def test_latents_never_rank_in_place_of_a_missing_scene_lost(tmp_path):
     row = entries([redraw("uvcg", 0.9, decibels=30)])["uvcg"]
     assert (row["rank"], row["ranked_by"], row["content-erased"]) == (None, None, 0.9)

@@ -114,6 +114,8 @@ def name_fault(entry: Entry, others: Collection[str]) -> str | None:
     if not (details.isascii() and details.isprintable() and len(details) <= 500):
         return f"its settings and models, {details[:40]!a}, are not up to 500 characters in ASCII"
     taken = {SECOND_SEED, "best pattern", *others, *(_PROPER_NAMES.get(n, n) for n in others)}
+    if name in taken:
+        return f"its name {name} is taken"
     if alike := [other for other in sorted(taken) if _as_read(other) == _as_read(name)]:
         return f"its name {name} reads as {alike[0]}, which is taken"
     return None

@@ -90,7 +90,7 @@ def test_list_describes_every_method(workspace):
 def test_tables_are_printed_in_any_locale(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     command = [UVCG, "report", write_folder(tmp_path, [make_record()])]
-    assert "ε 15" in subprocess.check_output(command, encoding="utf-8")
+    assert "Cost ↓" in subprocess.check_output(command, encoding="utf-8")
 
 
 @pytest.mark.parametrize("arguments", [["report", "results"], ["cache"]])

@@ -42,7 +42,10 @@ def test_they_score_as_an_editor_on_that_encoder_would_and_can_be_verified(works
     assert erased(workspace.records(), "other") == erased(workspace.records("b"), "other")
 
     assert workspace.uvcg("submit", "out", "-o", "fast.zip") == 0
-    assert workspace.uvcg("verify", "fast.zip", "--suite", "suite.toml") == 0
+    verify = "verify", "fast.zip", "--suite", "suite.toml"
+    assert workspace.uvcg(*verify) == 1  # Nothing in an entry proves that a built-in made it.
+    assert "its name uvcg-fast is taken" in workspace.stdout
+    assert workspace.uvcg(*verify, "--allow", "uvcg-fast") == 0
     assert "6 scores" in workspace.stdout
     record = next(record for record in records if record.victim)
     assert workspace.uvcg("reproduce", f"out/records/{record.id}.json") == 0

@@ -18,7 +18,7 @@ from typing import Any
 from uvcg.harness.report.appendix import quoted
 from uvcg.harness.report.exports import write_reports
 from uvcg.harness.report.formats import markdown_table
-from uvcg.harness.report.ranking import build_leaderboard
+from uvcg.harness.report.ranking import BEST_PATTERN, build_leaderboard
 from uvcg.harness.report.tables import Tables
 from uvcg.harness.store.entries import read_entry
 from uvcg.harness.store.results import Results, load_results
@@ -30,6 +30,8 @@ FRONT_PAGE = "davis-cpu"
 """The results that the site opens on. The others lie in folders of their own names."""
 INVITED = "table-1"
 """The suite that stands beside them with the paper's figures, until it has results of its own."""
+SHOWN_ROWS = 5
+"""The rows of a headline that a page of the documentation shows."""
 
 _TABLE = re.compile(r"(<!-- table: (results/[\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -57,6 +59,9 @@ def page_with_tables(page: Path) -> str:
     def table(marked: re.Match[str]) -> str:
         tables = Tables(build_leaderboard(published(REPOSITORY / marked[2]), None))
         headline = tables.headline(tables.families[0])
+        # The best pattern stays in view wherever it ranks, since a defence has to beat it.
+        leaders = sorted(headline.rows, key=lambda row: BEST_PATTERN not in row)[:SHOWN_ROWS]
+        headline = replace(headline, rows=[row for row in headline.rows if row in leaders])
         return f"{marked[1]}{markdown_table(headline)}\n{marked[3]}"
 
     return _TABLE.sub(table, page.read_text("utf-8"))

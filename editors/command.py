@@ -43,7 +43,16 @@ class Source:
 
 
 class Command(Editor):
-    """Any outside editor, run as a program that reads frames and writes frames."""
+    """Any outside editor, run as a program that reads frames and writes frames.
+
+    The program runs once for each edit. To load a model only once, keep it in a server such as
+    ComfyUI, and let the program be its client. An output of another size is resized to the input's.
+    The cell fails on another number of frames, a non-zero status or the timeout. The program's
+    process group is always killed afterwards.
+
+    Changing a file that an argument names invalidates the cached edits. Changing a file that the
+    program imports does not.
+    """
 
     version = 1
     libraries = ("av", "pillow")

@@ -37,7 +37,19 @@ class Trajectory:
 
 
 class FateZero(DiffusionEditor):
-    """FateZero: fuses the attention of the clip's inversion into the edit."""
+    """FateZero: fuses the attention of the clip's inversion into the edit.
+
+    The defaults are those of ChenyangQiQi/FateZero for a change of style. Words belong to a prompt,
+    so set them there, as in `settings.fatezero = { emphasis = { watercolor = 10 } }`. For a change
+    of shape the authors set `alignment` to "replace", both fusions to 0.5, and `blend_source`. It
+    departs from their code in these ways:
+
+    - No attention maps are stored. Each fused step repeats one step of the inversion instead, which
+      makes three U-Net passes where the authors make two.
+    - Shape edits run on the untuned model, where the authors tune one on the clip.
+    - Frames need not be square, and the mask comes from the same five layers at any size.
+    - Words match whatever their case and punctuation. One that is absent fails the cell.
+    """
 
     version = 1
     libraries = ("diffusers", "transformers")

@@ -16,7 +16,12 @@ _SMALLEST_SIDE, _LONGEST_ASPECT = 64, 8
 
 
 class FluxKlein(PipelineEditor):
-    """FLUX.2 klein: follows an instruction on each frame alone, from the same noise every time."""
+    """FLUX.2 klein: follows an instruction on each frame alone, from the same noise every time.
+
+    It reads a prompt's instruction, or else its text. The default model is distilled to four steps,
+    which the suites use. Sides are padded to a multiple of 16 and to at least 64, and the pipeline
+    shrinks an input above one megapixel.
+    """
 
     version = 1
     licence = "Apache-2.0"

@@ -8,7 +8,10 @@ from uvcg.harness.util.terms import Prompt
 
 
 class LucyEdit(WanEditor):
-    """Lucy Edit (non-commercial): follows an instruction, and sees the clip at every step."""
+    """Lucy Edit (non-commercial): follows an instruction, and sees the clip at every step.
+
+    It reads a prompt's instruction, or else its text.
+    """
 
     version = 2
     licence = "non-commercial"

@@ -22,7 +22,13 @@ _POCKET_STEPS = 50
 
 
 class SDEdit(DiffusionEditor):
-    """Img2img on each frame alone: the control that has no temporal model."""
+    """Img2img on each frame alone: the control that has no temporal model.
+
+    It runs DDIM with independent noise for each frame, for at least one step. A pocket model always
+    uses a grid of at least 50 steps, and its default strength goes by the frame's shorter side:
+    0.1, then 0.14 from 192 pixels, and 0.2 from 384. These were chosen by looking at the edits of
+    the tuning clips.
+    """
 
     version = 1
     libraries = ("diffusers", "transformers")

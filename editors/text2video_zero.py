@@ -21,7 +21,13 @@ from uvcg.harness.util.terms import Prompt
 
 
 class Text2VideoZero(DiffusionEditor):
-    """Text2Video-Zero: Instruct-Pix2Pix in which every frame attends to the first."""
+    """Text2Video-Zero: Instruct-Pix2Pix in which every frame attends to the first.
+
+    It reads a prompt's instruction, or else its text, and needs an Instruct-Pix2Pix U-Net, which
+    the other editors cannot use. It departs from Picsart-AI-Research/Text2Video-Zero in two ways.
+    There is no token merging, which is off by default there. At an `image_guidance` of 1 the branch
+    without the image is not run, since it cancels out.
+    """
 
     version = 1
     libraries = ("diffusers", "transformers")

@@ -30,7 +30,17 @@ class Inversion:
 
 
 class TokenFlow(DiffusionEditor):
-    """TokenFlow: edits keyframes jointly and propagates their features along the clip's motion."""
+    """TokenFlow: edits keyframes jointly and propagates their features along the clip's motion.
+
+    It first inverts the clip under its caption. The defaults are those of omerbt/TokenFlow, whose
+    SDEdit variant always starts from the inversion's noise here, and runs one step fewer than
+    `start` gives, as theirs does. It departs from that code in these ways:
+
+    - A last, short chunk gets its own keyframe, where the authors trim the clip to whole chunks.
+    - The inversion also stops at any sampling timestep that is not on its grid.
+    - Where `start` × `steps` is below 2, that many steps run, rounded up. The authors' code runs
+      all.
+    """
 
     version = 1
     libraries = ("diffusers", "transformers")

@@ -31,7 +31,13 @@ class Tuned:
 
 
 class TuneAVideo(DiffusionEditor):
-    """Tune-A-Video: trains a video U-Net on the clip, then samples from the clip's inversion."""
+    """Tune-A-Video: trains a video U-Net on the clip, then samples from the clip's inversion.
+
+    By default it trains the ten transformer blocks that showlab/Tune-A-Video really trains, on 24
+    frames at a stride of 2. It departs from that code in two ways. The whole clip is inverted and
+    edited, not only the frames that were tuned on. The inversion always ends at the first sampling
+    timestep.
+    """
 
     version = 2
     libraries = ("diffusers", "transformers")

@@ -10,7 +10,11 @@ from uvcg.harness.util.terms import Prompt
 
 
 class WanAnimateFrame(WanEditor):
-    """Wan 2.2: takes one frame of the clip, and makes a new video that starts from it."""
+    """Wan 2.2: takes one frame of the clip, and makes a new video that starts from it.
+
+    Its scores compare the video made from the protected frame with the one made from the clean
+    frame. Its makers accept only 1280×704.
+    """
 
     version = 2
     licence = "Apache-2.0"

@@ -43,7 +43,12 @@ class _ClipMetric(StreamingMetric):
 
 
 class PromptConsistency(_ClipMetric):
-    """CLIP cosine between each frame and the prompt."""
+    """CLIP cosine between each frame and the prompt.
+
+    CLIP sees a 224×224 centre crop, and two CLIPs' scores do not compare. Under an editor that
+    takes no prompt, the edit is scored against the clip's caption. The column
+    `prompt-consistency-unedited` scores the clean clip as it reached the editor.
+    """
 
     version = 1
     role = "prompt"
@@ -62,7 +67,11 @@ class PromptConsistency(_ClipMetric):
 
 
 class FrameConsistency(_ClipMetric):
-    """CLIP cosine between consecutive frames."""
+    """CLIP cosine between consecutive frames.
+
+    The network sees a 224×224 centre crop. This is not quality: a frozen grey clip scores
+    perfectly.
+    """
 
     version = 1
     needs = frozenset({"motion"})
@@ -73,7 +82,11 @@ class FrameConsistency(_ClipMetric):
 
 
 class DinoConsistency(StreamingMetric):
-    """DINOv2 cosine between consecutive frames."""
+    """DINOv2 cosine between consecutive frames.
+
+    The network sees a 224×224 centre crop. This is not quality: a frozen grey clip scores
+    perfectly.
+    """
 
     version = 1
     libraries = ("pillow", "transformers")

@@ -40,6 +40,9 @@ class ContentErased(_LatentMetric):
 
     It is 1 − |⟨a, b⟩| / ⟨b, b⟩, where b is the clean clip's latent and a the protected clip's, each
     less its spatial mean. An inverted picture is still the picture, hence the absolute value.
+
+    Adding something unrelated to the latents scores 0, and strengthening the picture scores below
+    0. A frame of one flat colour has nothing to erase, and is left out.
     """
 
     version = 1

@@ -33,7 +33,11 @@ class _Lpips(StreamingMetric):
 
 
 class LpipsAlex(_Lpips):
-    """LPIPS on AlexNet, the default of the lpips package."""
+    """LPIPS on AlexNet, the default of the lpips package.
+
+    It is version 0.1, on torchvision's weights. `UVCG_MODEL_ALEXNET` may name a folder that holds
+    `alexnet-owt-7be5be79.pth`. Its scale is not that of `lpips-vgg`.
+    """
 
     version = 1
     role = "perceptual"
@@ -43,7 +47,11 @@ class LpipsAlex(_Lpips):
 
 
 class LpipsVgg(_Lpips):
-    """LPIPS on VGG-16."""
+    """LPIPS on VGG-16.
+
+    It is version 0.1, on `timm/vgg16.tv_in1k`. `UVCG_MODEL_TIMM_VGG16_TV_IN1K` may name a folder
+    that holds its `model.safetensors`. Its scale is not that of `lpips-alex`.
+    """
 
     version = 1
     role = "perceptual"

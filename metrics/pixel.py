@@ -59,7 +59,11 @@ class Psnr(StreamingMetric):
 
 
 class Ssim(StreamingMetric):
-    """Structural similarity with the 11×11 Gaussian window of Wang et al. (2004)."""
+    """Structural similarity with the 11×11 Gaussian window of Wang et al. (2004).
+
+    As in that paper, the five border pixels are ignored. scikit-image's default window and
+    torchmetrics' padding each give other values.
+    """
 
     version = 1
     libraries = ("torchmetrics",)

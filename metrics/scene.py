@@ -55,7 +55,12 @@ def _mean(shares: list[Tensor]) -> float:
 
 
 class SceneKept(StreamingMetric):
-    """The share of one clip's shapes that can be read from the other: 0 is none, 1 is all."""
+    """The share of one clip's shapes that can be read from the other: 0 is none, 1 is all.
+
+    It takes the detail of both clips' brightness in cells of 4, 8 and 16 pixels, and their squared
+    correlation around each cell. That is averaged with the scene's local contrast as the weight,
+    and then over the scales and frames. An unrelated picture scores below 0.1.
+    """
 
     version = 1
     stronger: ClassVar[Direction] = "lower"

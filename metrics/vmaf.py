@@ -35,7 +35,12 @@ logging.getLogger("ffmpeg-quality-metrics").setLevel(logging.ERROR)
 
 
 class Vmaf(StreamingMetric):
-    """VMAF v0.6.1, from 0 to 100. It sees brightness only."""
+    """VMAF v0.6.1, from 0 to 100. It sees brightness only.
+
+    Frames are converted to YUV 4:4:4, and identical still clips score about 97. It needs temporary
+    space for up to 50 uncompressed frames of each clip. libvmaf reads unwritten memory on some
+    small frames, so those are mirrored out to the next safe size.
+    """
 
     version = 1
     libraries = ("ffmpeg-quality-metrics", "imageio-ffmpeg")

@@ -114,10 +114,13 @@ def test_each_published_baseline_still_stands_in_for_its_protector():
         assert any(was_made_by(entry, ResolvedMethod.resolve(s)) for s in namesakes), path.name
 
 
-def test_the_documented_example_is_the_file_and_keeps_the_contract(tiny_vae):
-    example = REPOSITORY / "examples" / "pid.py"
-    code = example.read_text().partition("\n\n")[2]
+def test_the_documented_example_is_the_file():
+    code = (REPOSITORY / "examples" / "steady.py").read_text().partition("\n\n")[2]
     assert code in (REPOSITORY / "docs" / "extending.md").read_text(encoding="utf-8")
+
+
+def test_the_example_with_its_own_loss_keeps_the_contract(tiny_vae):
+    example = REPOSITORY / "examples" / "pid.py"
     uvcg.check_method(
         registry.create("protector", f"{example}:PID", {"model": tiny_vae, "steps": 2})
     )

@@ -15,7 +15,12 @@ Levels = NDArray[np.floating]
 
 
 class AdverseCleaner(Countermeasure):
-    """Smooths with bilateral filters, then restores edges with guided filters."""
+    """Smooths with bilateral filters, then restores edges with guided filters.
+
+    The defaults are those of `clean.py` in toyxyz/AdverseCleaner, a copy of Lvmin Zhang's tool. The
+    guided filter is our own, because OpenCV has one only in its contrib wheel, which conflicts with
+    the plain one. The result is rounded to 8 bits, where the original truncates.
+    """
 
     version = 1
     libraries = ("opencv-python-headless", "scipy")

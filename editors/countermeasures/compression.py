@@ -23,7 +23,10 @@ class _VideoCodec(Countermeasure):
 
 
 class H264(_VideoCodec):
-    """Re-encodes with x264, in 8-bit 4:2:0."""
+    """Re-encodes with x264, in 8-bit 4:2:0.
+
+    Every clip is taken at 24 fps, because a given CRF spends fewer bits a frame as the rate rises.
+    """
 
     version = 1
     libraries = ("av",)
@@ -34,7 +37,10 @@ class H264(_VideoCodec):
 
 
 class H265(_VideoCodec):
-    """Re-encodes with x265, in 8-bit 4:2:0."""
+    """Re-encodes with x265, in 8-bit 4:2:0.
+
+    Every clip is taken at 24 fps, because a given CRF spends fewer bits a frame as the rate rises.
+    """
 
     version = 1
     libraries = ("av",)

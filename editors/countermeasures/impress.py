@@ -26,6 +26,12 @@ class Impress(Countermeasure):
 
     The defaults are the authors' against PhotoGuard. As in their code, `rate` and `noise` apply
     to pixels scaled to [-1, 1].
+
+    It minimises MSE(VAE(x), x) + lpips_weight · max(LPIPS-VGG(x, input) − lpips_budget, 0). Unlike
+    AAAAAAsuka/Impress, it runs in float32, keeps the frame size, and defaults to `sd-vae` rather
+    than the inpainting model's autoencoder. Each step is a backward pass through the whole
+    autoencoder and VGG, so it costs far more than the other countermeasures. It skips video
+    autoencoders.
     """
 
     version = 1

@@ -31,6 +31,11 @@ class SubtractPattern(Countermeasure):
 
     A tile is what the copies of one period have in common. A static pattern is what stays in
     place while the picture moves, as in the correction of a sensor's fixed-pattern noise.
+
+    The motion is followed by optical flow over the first 16 frames. Where nothing moves, a static
+    pattern cannot be told from the scene, and is left alone. This does little against a
+    perturbation that differs in every frame or moves with the picture. It also removes anything
+    else that stays in place, such as a faint watermark.
     """
 
     version = 1

@@ -20,7 +20,12 @@ _STANDARD_NEGATIVE = (
 
 
 class WanEditor(PipelineEditor):
-    """An editor on Wan's causal autoencoder, which takes clips of 4k + 1 frames."""
+    """An editor on Wan's causal autoencoder, which takes clips of 4k + 1 frames.
+
+    The last frame and the bottom and right edges are repeated to fill a clip, whose sides must be
+    multiples of 16, or of 32 with Wan 2.2's autoencoder. The 14B models that need a second
+    transformer or an image encoder are skipped.
+    """
 
     required_classes: ClassVar[dict[str, str]] = {
         "transformer": "WanTransformer3DModel",

@@ -1,10 +1,12 @@
 """The commands on suites and their methods: run, status, fetch, davis, list, check and cache."""
 
+import inspect
 import sys
 import tomllib
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -159,15 +161,18 @@ def davis(
 
 
 def list_methods(
-    name: Annotated[str | None, typer.Argument(help="Show this method's parameters.")] = None,
+    name: Annotated[str | None, typer.Argument(help="Describe this method in full.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List the protectors, countermeasures, editors, metrics and suites."""
     with redirect_stdout(sys.stderr):  # A plugin may print as it is imported.
-        sections = _parameters_of(name) if name else _catalogue()
+        methods = {k: registry.find(k, name) for k in registry.kinds_of(name)} if name else {}
+        sections = _parameters_of(name, methods) if name else _catalogue()
     if as_json:
         print_json(sections)
         return
+    for method in methods.values():
+        print(inspect.cleandoc(method.__doc__ or ""), end="\n\n")
     for heading, entries in sections.items():
         print(heading)
         width = max(map(len, entries), default=0)
@@ -189,10 +194,9 @@ def _catalogue() -> dict[str, dict[str, str]]:
     return methods | {"suites": suites}
 
 
-def _parameters_of(name: str) -> dict[str, dict[str, str]]:
+def _parameters_of(name: str, methods: Mapping[registry.Kind, Any]) -> dict[str, dict[str, str]]:
     sections: dict[str, dict[str, str]] = {}
-    for kind in registry.kinds_of(name):
-        method = registry.find(kind, name)
+    for kind, method in methods.items():
         parameters = sections[f"{kind} {name}"] = {}
         for key, field in method.model_fields.items():
             default = field.get_default(call_default_factory=True)

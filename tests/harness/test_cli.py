@@ -85,6 +85,7 @@ def test_list_describes_every_method(workspace):
         assert all(listing[f"{kind}s"].values())
     assert workspace.uvcg("list", "uvcg") == 0
     assert "steps = 200" in workspace.stdout
+    assert "so this descends" in workspace.stdout
 
 
 def test_tables_are_printed_in_any_locale(tmp_path, monkeypatch):

@@ -89,11 +89,12 @@ def verify(
     only_a_control = {"protectors": [registry.with_role("protector", "unprotected")]}
     loaded = load_suite(suite or entry.suite, settings=only_a_control | {"second_seed": False})
     published = entries_for(loaded.name, None, fresh=False)
-    if file_digest(path) not in map(file_digest, published):
-        rows = {other.protector.name for other in published.values()}
-        if fault := name_fault(entry, (installed_names() | rows) - {allowed}):
-            remedy = "rename its class, or give --allow NAME if you know that NAME made it"
-            return Verification(problems=[f"{fault}: {remedy}"])
+    if file_digest(path) in map(file_digest, published):
+        allowed = entry.protector.name
+    rows = {other.protector.name for other in published.values()}
+    if fault := name_fault(entry, (installed_names() | rows) - {allowed}):
+        remedy = "rename its class, or give --allow NAME if you know that NAME made it"
+        return Verification(problems=[f"{fault}: {remedy}"])
     # Without a victim, latents are scored by the surrogate. No entry may start a download for that.
     surrogate = main_surrogate(entry)
     if loaded.victim is None and surrogate in ALIASES and has_autoencoder(surrogate):

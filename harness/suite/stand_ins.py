@@ -66,8 +66,14 @@ def entries_for(suite_name: str, folder: Path | None, fresh: bool) -> dict[Path,
             "repository, or a folder of files from `uvcg submit`"
         )
     seen: dict[tuple[str, str], Path] = {}
+    # Anyone can copy a built-in's description, and only a maintainer puts an entry in that folder.
+    is_published = folder.absolute().parent.match("results/entries")
     for path, entry in entries.items():
-        row = _as_read(entry.protector.name), "".join(_details(entry).split())
+        name = entry.protector.name
+        if not is_published and registry.is_built_in("protector", name) and _can_run(name):
+            remedy = "remove it, or if you trust it, name a folder under results/entries/ with it"
+            raise InputError(plain(f"{path} would pass for the built-in {name}: {remedy}"))
+        row = _as_read(name), "".join(_details(entry).split())
         _require_alone(seen.setdefault(row, path), path, entry)
     return entries
 

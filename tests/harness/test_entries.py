@@ -15,6 +15,7 @@ from uvcg.harness.media.codec import transcode
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.report.ranking import BEST_PATTERN
 from uvcg.harness.store import entries
+from uvcg.harness.suite.stand_ins import entries_for
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.verify import Verification
 from uvcg.metrics.consistency import PromptConsistency
@@ -237,11 +238,30 @@ def test_an_entry_never_stands_in_for_another_target(submitted):
     assert "drift.zip is not used" in submitted.stderr
 
 
-def test_an_entry_never_stands_in_for_a_control(submitted):
+def test_not_even_a_published_entry_stands_in_for_a_control(submitted):
     noise = next(r.protector for r in submitted.records() if r.protector.name == "noise")
     tamper(submitted, lambda index: index.update(protector=noise.model_dump()))
-    assert run_with_entries(submitted, 'protectors=["noise"]') == 0
+    published = ["--entries", shutil.copytree("entries", "results/entries/mine")]
+    assert submitted.run('protectors=["noise"]', out="again", options=published) == 0
     assert submitted.scores("again").items() < submitted.scores().items()
+
+
+def test_only_a_published_entry_may_stand_in_for_a_built_in(workspace):
+    folder = REPOSITORY / "results/entries/davis-cpu"
+    assert "uvcg" in {e.protector.name for e in entries_for("mine", folder, False).values()}
+    (workspace.path / "entries").mkdir()
+    shutil.copy(folder / "uvcg.zip", "entries")
+    assert run_with_entries(workspace) == 2
+    assert "would pass for the built-in uvcg" in workspace.stderr
+
+
+def test_lying_among_the_published_entries_excuses_no_lookalike(submitted, monkeypatch):
+    tamper(submitted, described(name="N0ise"))
+    shutil.copytree("entries", "results/entries/mine")
+    suites = {"mine": submitted.path / "suites/mine.toml"}
+    monkeypatch.setattr("uvcg.harness.suite.stand_ins.builtin_suites", lambda: suites)
+    assert submitted.uvcg(*VERIFY) == 1
+    assert "reads as" in submitted.stdout
 
 
 def test_imported_frames_join_as_an_entry_but_never_replace_newer_ones(workspace):

@@ -119,7 +119,7 @@ def test_a_full_disk_stops_cleanly_and_the_run_resumes(
 @pytest.mark.slurm
 def test_slurm_survives_a_cancelled_job_and_matches_one_process(workspace, monkeypatch):
     monkeypatch.setenv("UVCG_DEVICE", "cpu")  # The cluster's GPUs may be pretend ones.
-    slurm = ["--slurm", "--jobs", "1", "--cpus", "1", "--minutes", "5", "--set", 'only=["one"]']
+    slurm = ["--slurm", "--jobs", "2", "--cpus", "1", "--minutes", "5", "--set", 'only=["one"]']
     with command("run", "suite.toml", "--out", "out", *slurm) as driver:
         queue = ["squeue", "--me", "--noheader", "--format=%F", "--sort=i"]
         wait_for(lambda: subprocess.check_output(queue).split())
@@ -128,9 +128,12 @@ def test_slurm_survives_a_cancelled_job_and_matches_one_process(workspace, monke
     assert driver.exitcode == 1
 
     assert workspace.run(options=slurm) == 0
+    assert any(Path("out/slurm").glob("*_1_0_log.out")), "the array has a second job"
+    events = workspace.events()
     monkeypatch.setenv("UVCG_CACHE", str(workspace.path / "other-cache"))
     assert workspace.run('only=["one"]', out="alone") == 0
     assert workspace.scores() == workspace.scores("alone")
+    assert sorted(events) == sorted(workspace.events()), "no job repeats another's work"
 
 
 @pytest.mark.parametrize(("jobs", "sizes"), [(1, [4]), (2, [2, 2]), (3, [2, 1, 1]), (9, [1] * 4)])
@@ -184,11 +187,10 @@ def test_slurm_gets_its_options_and_srun_its_cores(workspace):
 
 @pytest.mark.slurm
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a GPU that PyTorch cannot use")
-def test_a_slurm_job_that_cannot_use_its_gpu_stops_with_the_remedy(workspace):
-    assert (
-        workspace.run('only=["one"]', "editors=[]", options=["--slurm", "--jobs", 1, "--cpus", 1])
-        == 1
-    )
+def test_a_slurm_job_that_cannot_use_its_gpu_stops_with_the_remedy(workspace, monkeypatch):
+    monkeypatch.delenv("UVCG_DEVICE")
+    slurm = ["--slurm", "--jobs", 1, "--cpus", 1]
+    assert workspace.run('only=["one"]', "editors=[]", options=slurm) == 1
     assert "UVCG_DEVICE=cpu" in workspace.stderr
     assert workspace.events() == []
 

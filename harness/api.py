@@ -12,6 +12,7 @@ from rich.console import Console
 from uvcg.harness.contracts import Protector
 from uvcg.harness.models.device import describe_device, device, require_usable_gpu
 from uvcg.harness.models.resident import release_models
+from uvcg.harness.report.appendix import budget_answers
 from uvcg.harness.report.exports import write_reports
 from uvcg.harness.report.ranking import require_entry
 from uvcg.harness.run.isolation import can_isolate
@@ -33,7 +34,7 @@ from uvcg.harness.suite.stand_ins import (
 )
 from uvcg.harness.util.errors import ContractError, IncompatibleError, InputError
 from uvcg.harness.util.progress import ProgressBar, clock
-from uvcg.harness.util.wording import GIGABYTE, counted, plain
+from uvcg.harness.util.wording import counted, plain
 
 _SECONDS_BETWEEN_REPORTS = 600
 
@@ -235,21 +236,12 @@ def time_afresh(
     return costs
 
 
-def problems(records: Iterable[Record]) -> list[str]:
+def problems(records: Collection[Record]) -> list[str]:
     """What makes a run fail: failed cells and broken budgets."""
-    failures, breaches = [], []
-    for record in records:
-        subject = f"{record.protector.name} on {record.clip.name}"
-        if record.status == "failed":
-            failures.append(f"{subject} failed: {record.reason}")
-        if (verdict := record.verdict) and (cost := record.cost):
-            if verdict.within_time is False:
-                took, limit = cost.protect_seconds, verdict.limit_seconds
-                breaches.append(f"{subject} took {took:,.1f} s, over {limit:,g} s")
-            if verdict.within_memory is False:
-                peak, limit = cost.peak_memory_bytes, verdict.limit_memory_bytes / GIGABYTE
-                breaches.append(f"{subject} peaked at {peak / GIGABYTE:.2f} GB, over {limit:g} GB")
-    return list(dict.fromkeys(failures + breaches))
+    failed = (record for record in records if record.status == "failed")
+    failures = {f"{r.protector.name} on {r.clip.name} failed: {r.reason}": None for r in failed}
+    over = [r for r in records if (v := r.verdict) and False in (v.within_time, v.within_memory)]
+    return [*failures, *budget_answers(over)]
 
 
 def _run_on_cluster(

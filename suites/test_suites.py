@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from uvcg.harness.cli.pytest_cases import CLOCK, Bench, requested_benches
+from uvcg.harness.cli.pytest_cases import Bench, protection_clock, requested_benches
 from uvcg.harness.suite.cells import Protection
 
 
@@ -42,7 +42,7 @@ def _bench_of(item: pytest.Item) -> object:
     return item.callspec.params.get("bench") if hasattr(item, "callspec") else None
 
 
-@pytest.mark.benchmark(timer=CLOCK.read)
+@pytest.mark.benchmark(timer=protection_clock)
 def test_protect(bench: Bench, protection: Protection, benchmark: Any) -> None:
     """Protect one clip."""
     bench.time(protection, benchmark)

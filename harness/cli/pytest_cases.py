@@ -32,31 +32,15 @@ from uvcg.harness.util.files import digest
 from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.progress import ProgressBar
 
+_reported_seconds: list[float] = []
 
-class ProtectionClock:
+
+def protection_clock() -> float:
     """A timer for pytest-benchmark that moves only by what protections are reported to take.
 
     They run in a fresh process, whose start-up and model loading a real clock would count.
     """
-
-    def __init__(self) -> None:
-        self._seconds = 0.0
-
-    def read(self) -> float:
-        """Give the seconds reported so far."""
-        return self._seconds
-
-    def report(self, benchmark: Any, timings: list[float]) -> None:
-        """Give pytest-benchmark a round for each timing."""
-        remaining = cycle(timings)  # --benchmark-cprofile makes one call more.
-
-        def advance() -> None:
-            self._seconds += next(remaining)
-
-        benchmark.pedantic(advance, rounds=len(timings))
-
-
-CLOCK = ProtectionClock()
+    return sum(_reported_seconds)
 
 
 def requested_benches(config: pytest.Config) -> list["Bench"]:
@@ -131,7 +115,9 @@ class Bench:
         benchmark.group = self._suite.name
         benchmark.params = None  # They would be saved as text, with this machine's paths in it.
         # A case with no rounds would be saved without its scores.
-        CLOCK.report(benchmark, [cost.protect_seconds for cost in costs] or [0])
+        timings = [cost.protect_seconds for cost in costs] or [0]
+        remaining = cycle(timings)  # --benchmark-cprofile makes one call more.
+        benchmark.pedantic(lambda: _reported_seconds.append(next(remaining)), rounds=len(timings))
         benchmark.extra_info.update(costs[0].model_dump() if costs else {}, records=[])
         self._extra_info[job] = benchmark.extra_info
 
@@ -156,7 +142,7 @@ class Bench:
         add_section(self._config, "leaderboard", show)
         # A case that could not be timed has failed already.
         unreported = (job for job in jobs if job in self._extra_info or job.is_second_seed)
-        return problems(record for job in unreported for record in records[job])
+        return problems([record for job in unreported for record in records[job]])
 
     def _keep_records(self, job: Protection) -> list[Record]:
         """Hand a protection's records to the gates and to the file that pytest-benchmark saves."""

@@ -10,7 +10,7 @@ from uvcg.harness.report.formats import Table, figure
 from uvcg.harness.report.frame import PROPER_NAMES, name_cell, name_hardware, name_protector
 from uvcg.harness.report.ranking import Leaderboard
 from uvcg.harness.report.tables import Tables, noted
-from uvcg.harness.store.records import ReportedTable
+from uvcg.harness.store.records import Record, ReportedTable
 from uvcg.harness.store.results import Results, SavedRun
 from uvcg.harness.util.grouping import grouped
 from uvcg.harness.util.wording import GIGABYTE, counted
@@ -18,10 +18,10 @@ from uvcg.harness.util.wording import GIGABYTE, counted
 _WITHIN = {False: "Over", None: "No verdict on", True: "Within"}
 
 
-def budget_answers(results: Results) -> list[str]:
+def budget_answers(records: list[Record]) -> list[str]:
     """Set each protector's worst cost against its suite's budget, in a sentence. Failures lead."""
     answers = []
-    for record in results.records:
+    for record in records:
         if (cost := record.cost) and (verdict := record.verdict):
             name, projected = name_protector(record, "protector"), verdict.projected_seconds
             state = min(map(list(_WITHIN).index, [verdict.within_time, verdict.within_memory]))

@@ -124,7 +124,7 @@ def write_reports(results: Results, out: Path, against: str | None = None, **sit
     """
     refuse_foreign_report(out)
     board, rows = build_leaderboard(results, against), table(results, against)
-    tables, title, answers = Tables(board), _title(results), budget_answers(results)
+    tables, title, answers = Tables(board), _title(results), budget_answers(results.records)
     descriptions = dict.fromkeys(manifest.description.strip() for manifest in results.manifests)
     about = " ".join([*(f"{d.removesuffix('.')}." for d in descriptions if d), progress(board)])
     headline, *others = map(tables.headline, tables.families)
@@ -158,7 +158,7 @@ def write_reports(results: Results, out: Path, against: str | None = None, **sit
 def print_leaderboard(results: Results, console: Console, against: str | None = None) -> None:
     """Print the budget's answer, each editor's headline, and whatever needs attention."""
     tables = Tables(build_leaderboard(results, against))
-    for line in *budget_answers(results), f"{_title(results)}. {progress(tables.board)}":
+    for line in *budget_answers(results.records), f"{_title(results)}. {progress(tables.board)}":
         console.print(Text(plain(line)))
     said: set[str] = set()  # A footnote is printed once, unless it excuses an unranked table.
     for each in *map(tables.headline, tables.families[:FEW]), *appendices(tables):

@@ -24,9 +24,9 @@ from uvcg.harness.store.cache import SMALL_EDIT_BYTES, stages_folder
 from uvcg.harness.store.entries import Entry
 from uvcg.harness.store.records import method_label
 from uvcg.harness.suite.footage import missing_clips, planned_shape
-from uvcg.harness.suite.load import checked, count_cells
+from uvcg.harness.suite.load import checked, count_cells, count_edits
 from uvcg.harness.suite.methods import extra_encoders
-from uvcg.harness.suite.schema import METHOD_LISTS, ClipSpec, Suite
+from uvcg.harness.suite.schema import METHOD_LISTS, Suite
 from uvcg.harness.suite.specs import MethodSpec, describe_parameters
 from uvcg.harness.suite.stand_ins import read_published
 from uvcg.harness.util.errors import IncompatibleError, InputError
@@ -51,7 +51,7 @@ def describe_run(
     suite = suite.model_copy(update={"protectors": own})
     entries = [entry for entry in entries if entry.protector.label not in published]
     versions = len(set(suite.seeds)) * (1 + suite.second_seed + _protections(suite))
-    edits = versions * sum(_edits(suite, clip) for clip in suite.chosen_clips)
+    edits = versions * count_edits(suite, suite.chosen_clips)[0]
     size = " at {1}×{0}".format(*sides(suite.size)) if suite.size else ""
     plan = {
         "clips": f"{len(suite.chosen_clips)}{size}",
@@ -140,7 +140,7 @@ def _stored_bytes(suite: Suite) -> tuple[int, int]:
     changed = sum(spec.create().role != "lossless" for spec in suite.countermeasures)
     cached = results = 0
     for clip in suite.chosen_clips:
-        size, edits = 3 * math.prod(planned_shape(suite, clip)), _edits(suite, clip)
+        size, edits = 3 * math.prod(planned_shape(suite, clip)), count_edits(suite, [clip])[0]
         kept = 1 + suite.second_seed + protections * (size <= SMALL_EDIT_BYTES)
         cached += size * (protections + (1 + protections) * changed + kept * edits)
         previews = min(size, _PREVIEW_BYTES) * (1 + protections) * (2 + edits)
@@ -161,12 +161,6 @@ def _memory_needs(suite: Suite) -> Iterator[_Need]:
 
 def _protections(suite: Suite) -> int:
     return len(suite.protectors) * len(set(suite.epsilon))
-
-
-def _edits(suite: Suite, clip: ClipSpec) -> int:
-    """The most edits that are made of one version of a clip."""
-    counts = [len(clip.prompts) if spec.create().takes_prompt() else 1 for spec in suite.editors]
-    return len(suite.countermeasures) * sum(counts)
 
 
 def checkpoints_of(suite: Suite) -> list[Checkpoint]:

@@ -155,30 +155,33 @@ def _check_whole(suite: Suite) -> None:
             raise InputError(f"`only` names no clip '{label}': {suggest(label, labels)}")
 
 
+def count_edits(suite: Suite, clips: list[ClipSpec]) -> tuple[int, int]:
+    """How many edits are made of one version of these clips, and how many follow a prompt."""
+    # Whether an editor takes a prompt may depend on its model, so that one sweep is expanded.
+    editors = [
+        listed.with_parameters({"model": model} if model else {})
+        for listed in suite.editors
+        for model in swept("model", listed.parameters.get("model"))
+    ]
+    plain = prompted = 0
+    for editor in editors:
+        meeting_all = editor.count if suite.every_pair else int(editor is editors[0])
+        pairs = editor.count + meeting_all * (_count(suite.countermeasures) - 1)
+        if next(editor.expand()).create().takes_prompt():
+            prompted += pairs * sum(len(clip.prompts) for clip in clips)
+        else:
+            plain += pairs * len(clips)
+    return plain + prompted, prompted
+
+
 def count_cells(suite: Suite) -> int:
     """The size of a suite's grid, found without listing its cells."""
-    if suite.editors and not suite.every_pair:
-        one_editor = {"editors": [next(suite.editors[0].expand())]}
-        one_delivery = {"countermeasures": [next(suite.countermeasures[0].expand())]}
-        row, column, both = (
-            count_cells(suite.model_copy(update={**first, "every_pair": True}))
-            for first in (one_editor, one_delivery, one_editor | one_delivery)
-        )
-        return row + column - both
-    clips, edits, prompted = suite.chosen_clips, 0, 0
-    for listed in suite.editors:
-        # Whether an editor takes a prompt may depend on its model, so that one sweep is expanded.
-        for model in swept("model", listed.parameters.get("model")):
-            editor = listed.with_parameters({"model": model} if model else {})
-            if next(editor.expand()).create().takes_prompt():
-                prompted += editor.count * sum(len(clip.prompts) for clip in clips)
-            else:
-                edits += editor.count * len(clips)
-    edits = edits + prompted if suite.editors else len(clips)
-    protectors, countermeasures = _count(suite.protectors), _count(suite.countermeasures)
-    edited = countermeasures * (protectors * edits + suite.second_seed * prompted)
-    transferred = protectors * len(clips) * len(set(suite.transfer))
-    return len(set(suite.epsilon)) * len(set(suite.seeds)) * (edited + transferred)
+    clips = suite.chosen_clips
+    edits, prompted = count_edits(suite, clips)
+    unedited = len(set(suite.transfer)) + (0 if suite.editors else _count(suite.countermeasures))
+    protected = _count(suite.protectors) * (edits + unedited * len(clips))
+    repeats = len(set(suite.epsilon)) * len(set(suite.seeds))
+    return repeats * (protected + suite.second_seed * prompted)
 
 
 def checked(suite: Suite) -> Suite:

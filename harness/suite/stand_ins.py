@@ -205,12 +205,10 @@ def cells_of(path: Path, entry: Entry, cells: Sequence[Cell]) -> list[Cell]:
 
 def announce(cells: Sequence[Cell], console: Console) -> None:
     """Say which protections come from entries, and which clips are other copies than theirs."""
-    names, recompressed = set(), set()
-    for job in {cell.protection for cell in cells}:
-        if job.published:
-            names.add(str(job.protector))
-            if job.published.perturbation.clip.sha256 != job.footage.info.sha256:
-                recompressed.add(job.footage.info.name)
+    jobs = [(job, job.published) for job in {cell.protection for cell in cells} if job.published]
+    names = {str(job.protector) for job, _ in jobs}
+    copies = [(job.footage.info, frames.perturbation.clip) for job, frames in jobs]
+    recompressed = {ours.name for ours, theirs in copies if ours.sha256 != theirs.sha256}
     if names:
         console.print(plain(f"From entries: {', '.join(sorted(names))}."))
     if recompressed:

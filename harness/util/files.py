@@ -20,13 +20,13 @@ def data_folder() -> Path:
     return Path(os.environ.get("UVCG_DATA") or user_data_path("uvcg")).expanduser().absolute()
 
 
-def write_atomically(path: Path, *content: str | bytes | memoryview) -> None:
+def write_atomically(path: Path, content: str | bytes) -> None:
     """Write all of `content` to `path`. A failure leaves the file as it was."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("wb") as file:
-            file.writelines(part.encode() if isinstance(part, str) else part for part in content)
+            file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

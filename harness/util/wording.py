@@ -21,9 +21,9 @@ def escape_markdown(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", plain(text))
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
+def counted(count: int, noun: str) -> str:
     """A count with its noun, such as "1 frame" or "1,044 frames"."""
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    return f"{count:,} {noun if count == 1 else noun + 's'}"
 
 
 def describe_shape(shape: Sequence[int]) -> str:

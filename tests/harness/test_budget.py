@@ -25,6 +25,7 @@ def test_the_whole_workload_is_judged_on_time(workspace, monkeypatch, seconds, s
     monkeypatch.setattr("uvcg.harness.api.plan_cells", lambda suite, *_: plan_cells(suite))
     budget = f"budget={{seconds={seconds}, memory_bytes=100_000_000_000}}"
     assert workspace.run(*ONE_PROTECTION, budget) == status
+    assert ("Failed: Over the budget of 1e-06 s" in workspace.stderr) == bool(status)
     (record,) = workspace.records()
     assert (record.verdict.within_time, record.verdict.within_memory) == (not status, True)
 

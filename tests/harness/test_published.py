@@ -10,7 +10,7 @@ from support.clips import pan
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.store.entries import read_entry
 from uvcg.harness.suite.cells import plan_cells
-from uvcg.harness.suite.load import count_cells, load_suite
+from uvcg.harness.suite.load import count_cells, count_edits, load_suite
 from uvcg.harness.suite.stand_ins import PublishedResults
 
 pytestmark = pytest.mark.usefixtures("no_reports", "unisolated")
@@ -109,3 +109,4 @@ def test_with_every_pair_off_only_the_first_editor_meets_each_countermeasure(wor
     pairs = [(cell.editor.info.name, cell.countermeasure.info.name) for cell in plan_cells(suite)]
     assert set(pairs) == {("Invert", "none"), ("Invert", "jpeg"), ("Other", "none")}
     assert count_cells(suite) == len(pairs)
+    assert count_edits(suite, suite.clips) == (6, 6)  # Three pairs, and two clips of one prompt.

@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -147,3 +148,15 @@ def test_uvcg_disturbs_the_reconstruction_more_than_either_noise(tmp_path):
     rows = uvcg.table(uvcg.run("quick", tmp_path, settings=settings))
     effect = {row["protector"]: row["lpips-vgg"] for row in rows}
     assert effect["uvcg"] > 1.25 * max(effect["noise"], effect["sign-noise"])
+
+
+def test_every_link_in_the_documentation_leads_somewhere():
+    patterns = "*.md", "docs/*.md", "results/**/README.md"
+    for page in (page for pattern in patterns for page in REPOSITORY.glob(pattern)):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?(.*?)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+                assert anchor in anchors, (page.name, path, anchor)

@@ -334,22 +334,24 @@ def enlarge_protection(frame: Pixels, view: Pixels, protected_view: Pixels, epsi
     """
     if frame.shape == view.shape:
         return protected_view
-    down, across = map(_sharpening, frame.shape[:2], view.shape[:2])
+    # Flat blocks carry more of a loud perturbation, but would show in a faint one.
+    how = cv2.INTER_CUBIC if epsilon < DEFAULT_EPSILON else cv2.INTER_AREA
+    down, across = (_sharpening(frame.shape[axis], view.shape[axis], how) for axis in (0, 1))
     wanted = protected_view.astype(np.float32) - view
     change = cv2.sepFilter2D(wanted, -1, across, down, borderType=cv2.BORDER_REFLECT)
     (height, width), protected = frame.shape[:2], np.empty_like(frame)
-    wide = cv2.resize(change, (width, len(view)), interpolation=cv2.INTER_CUBIC)
+    wide = cv2.resize(change, (width, len(view)), interpolation=how)
     for left in range(0, width, _STRIP):  # All at once would take 2.4 GB for 200 megapixels.
         part = np.s_[:, left : left + _STRIP]
-        tall = cv2.resize(wide[part], (wide[part].shape[1], height), interpolation=cv2.INTER_CUBIC)
+        tall = cv2.resize(wide[part], (wide[part].shape[1], height), interpolation=how)
         protected[part] = cv2.add(frame[part], tall.clip(-epsilon, epsilon), dtype=cv2.CV_8U)
     return protected
 
 
 @cache
-def _sharpening(large: int, small: int) -> NDArray[np.float64]:
+def _sharpening(large: int, small: int, how: int) -> NDArray[np.float64]:
     """The filter that undoes, along one side, the mean blur of enlarging and shrinking."""
-    impulses = cv2.resize(np.eye(small, dtype="f"), (large, small), interpolation=cv2.INTER_CUBIC)
+    impulses = cv2.resize(np.eye(small, dtype="f"), (large, small), interpolation=how)
     blurred = np.asarray(Image.fromarray(impulses).resize((small, small), Image.Resampling.BICUBIC))
     offsets = range(-_REACH, _REACH + 1)
     blur = [[blurred.trace(row - column) / small for column in offsets] for row in offsets]

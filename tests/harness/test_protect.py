@@ -495,13 +495,14 @@ def test_nothing_is_overwritten_unasked_and_inputs_never(workspace):
 
 
 @pytest.mark.parametrize("side", [96, 67])
-def test_an_enlarged_perturbation_shrinks_back_to_itself(side):
+@pytest.mark.parametrize("epsilon", [14, 15])
+def test_an_enlarged_perturbation_shrinks_back_to_itself(side, epsilon):
     frame = pan(frames=1, height=side, width=2 * side)[0]
     view = shrink(frame, 32).astype(int)
     wanted = (view + np.random.default_rng(0).integers(-8, 9, view.shape)).clip(16, 240)
     wanted = wanted.clip(view - 8, view + 8)
-    enlarged = enlarge_protection(frame, shrink(frame, 32), wanted.astype(np.uint8), 15)
-    assert np.abs(enlarged.astype(int) - frame).max() <= 15
+    enlarged = enlarge_protection(frame, shrink(frame, 32), wanted.astype(np.uint8), epsilon)
+    assert np.abs(enlarged.astype(int) - frame).max() <= epsilon
     assert np.abs(shrink(enlarged, 32) - wanted).mean() < 0.5
 
 

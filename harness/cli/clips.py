@@ -112,7 +112,7 @@ def protect(
         outputs = [*map(_facts, result.deliveries), *result.planned]
         facts = {"outputs": outputs} if inputs.is_batch or not outputs else outputs[0]
         common = {"passed_over": inputs.passed_over, "failed": list(result.failed)}
-        print_json(facts | common | {"estimated_seconds": result.estimated_seconds})
+        print_json(dict(facts) | common | {"estimated_seconds": result.estimated_seconds})
     if result.failed:
         raise typer.Exit(1)
 

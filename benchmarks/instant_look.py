@@ -1,68 +1,58 @@
-"""Draw `uvcg-instant` beside `uvcg-fast` at 512×512, with what the autoencoder makes of each.
+"""Draws `uvcg-instant` beside `uvcg-fast` at 512×512, with each one's round trip and edit.
 
-It also prints their scores. `uvcg-fast` takes a CPU minutes for a frame, so it protects only the
-first of the two frames, which are the bundled cockatoo's.
+It prints `scene-lost` for the whole frame and for a box around the face. It takes a CPU about
+twenty minutes. Its pictures, and the README's example, are written to FOLDER.
 """
 
+import argparse
 from pathlib import Path
 
 import numpy as np
 import torch
+from instant import SDEDIT, Spec, compare, edit, on_device, protect, scene_lost
 from PIL import Image
+from skimage import data
+from torch import Tensor
 
-from uvcg.harness import registry
-from uvcg.harness.contracts import Sample
-from uvcg.harness.models.vae import load_autoencoder
-from uvcg.harness.run.protection import ProtectorRun, protected_windows
 from uvcg.harness.suite.footage import gather_footage
 from uvcg.harness.suite.load import load_suite
-from uvcg.harness.util.frames import Pixels, to_frames, to_pixels
+from uvcg.harness.util.frames import to_pixels
 
-PICTURE = Path(__file__).parents[1] / "docs" / "images" / "instant-512.png"
-COLUMNS = [("uvcg-fast", {}, 1), ("uvcg-instant", {}, 2), ("uvcg-instant", {"steps": 2}, 2)]
-"""A protector, its parameters, and the frames that it protects."""
-
-
-def protect(clean: Pixels, target: Pixels | None, name: str, parameters: dict[str, int]) -> Pixels:
-    """The protected frames."""
-    protector = registry.create("protector", name, parameters)
-    run = ProtectorRun(protector, "cockatoo", len(clean), lambda: clean, target, 15, 0)
-    return np.concatenate([window for window, _ in protected_windows(run, None)])
+COLUMNS: dict[str, Spec] = {
+    "clean": ("none", {}),
+    "uvcg-fast": ("uvcg-fast", {}),
+    "one pass": ("uvcg-instant", {}),
+    "16 steps": ("uvcg-instant", {"steps": 16}),
+}
+EDITORS: list[Spec] = [("reconstruct", {"model": "sd-vae"}), SDEDIT]
+FACES = {"cockatoo": np.s_[..., 48:208, 112:272], "astronaut": np.s_[..., 64:192, 160:288]}
 
 
-def round_trip(frame: Pixels) -> Pixels:
-    """What an editor built on `sd-vae` is given of a frame."""
-    return to_pixels(load_autoencoder("sd-vae").reconstruct(to_frames(frame[None]))).squeeze(0)
-
-
-def score(metric: str, *pair: Pixels) -> float:
-    """A metric on two frames."""
-    reference, other = (to_frames(frame[None]) for frame in pair)
-    sample = Sample(reference, other, victim="sd-vae")
-    return round(float(registry.create("metric", metric).score(sample)), 3)
+def save(rows: list[list[Tensor]], path: Path) -> None:
+    sheet = torch.cat([torch.cat(row, 3) for row in rows], 2)
+    Image.fromarray(to_pixels(sheet)[0]).save(path, quality=90, subsampling="4:4:4")
 
 
 @torch.no_grad()
 def main() -> None:
-    """Write the picture of docs/instant.md."""
-    suite = load_suite("quick", settings={"only": ["cockatoo"], "size": 512, "frames": 2})
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    suite = load_suite("quick", settings={"only": ["cockatoo"], "size": 512, "frames": 1})
     footage = next(gather_footage(suite))
-    clean, columns = footage.pixels(), []
-    clean_trip = round_trip(clean[0])
-    for name, parameters, frames in COLUMNS:
-        protected = protect(clean[:frames], footage.target(), name, parameters)
-        trip = round_trip(protected[0])
-        scores = {
-            "erased": [
-                score("content-erased", *pair) for pair in zip(clean, protected, strict=False)
-            ],
-            "effect": score("lpips-vgg", clean_trip, trip),
-            "PSNR": score("psnr", clean[0], protected[0]),
-            "visibility": score("lpips-vgg", clean[0], protected[0]),
-        }
-        print(name, parameters, scores, flush=True)
-        columns.append(np.vstack([protected[0], trip]))
-    Image.fromarray(np.hstack(columns)).save(PICTURE, optimize=True)
+    for name, pixels in ("cockatoo", footage.pixels()), ("astronaut", data.astronaut()[None]):
+        frames = [on_device(protect(spec, pixels, footage.target())) for spec in COLUMNS.values()]
+        rows = [[edit(editor, frame) for frame in frames] for editor in EDITORS]
+        save([frames, *rows], folder / f"instant-{name}.jpg")
+        if name == "cockatoo":
+            save([[frames[0], rows[1][0], frames[-1], rows[1][-1]]], folder / "example.jpg")
+        for number, label in list(enumerate(COLUMNS))[1:]:
+            scores = [f"PSNR {compare('psnr', frames[0], frames[number]):.1f}"]
+            for (editor, _), edits in zip(EDITORS, rows, strict=True):
+                clips = frames[0], edits[0], frames[number], edits[number]
+                face = scene_lost(*(clip[FACES[name]] for clip in clips))
+                scores.append(f"{editor} {scene_lost(*clips):.2f} (face {face:.2f})")
+            print(f"{name}, {label}: {', '.join(scores)}", flush=True)
 
 
 if __name__ == "__main__":

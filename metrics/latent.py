@@ -3,7 +3,6 @@
 Each metric is a mean over latent frames, of which a video autoencoder makes fewer than frames.
 """
 
-import hashlib
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -15,7 +14,7 @@ from torch import Tensor
 
 from uvcg.harness.contracts import Sample, StreamingMetric
 from uvcg.harness.models.resident import resident
-from uvcg.harness.models.vae import load_autoencoder
+from uvcg.harness.models.vae import frame_key, load_autoencoder
 from uvcg.harness.util.errors import IncompatibleError, InputError
 from uvcg.harness.util.frames import centred
 from uvcg.harness.util.shapes import is_flat
@@ -152,9 +151,10 @@ class _LatentMemo:
 
     def latent(self, frame: Tensor) -> Tensor:
         """The posterior mean (1, C, h, w) of one frame (1, 3, H, W), on the CPU."""
-        key = (frame.shape, hashlib.sha256(frame.numpy(force=True).tobytes()).digest())
-        if key not in self._latents:
-            self._latents[key] = load_autoencoder(self._model).encode(frame).cpu()
+        if (key := frame_key(frame)) not in self._latents:
+            autoencoder = load_autoencoder(self._model)
+            known = autoencoder.last_edited.get(key)
+            self._latents[key] = (autoencoder.encode(frame) if known is None else known).cpu()
             self._bytes += self._latents[key].nbytes
         self._latents.move_to_end(key)
         latent = self._latents[key]

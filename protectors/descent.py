@@ -56,6 +56,12 @@ def local_mean(frames: Tensor, side: int) -> Tensor:
     return functional.avg_pool2d(frames, side, 1, side // 2, count_include_pad=False)
 
 
+def even_out(gradient: Tensor, side: int) -> Tensor:
+    """Give every patch of this side the same energy, since every patch has the same budget."""
+    energy = local_mean(gradient.square().mean(1, keepdim=True), side)
+    return gradient / energy.sqrt().clamp(min=1e-30)
+
+
 def _constrain(window: Window, frames: Tensor, loudness: float) -> Tensor:
     perturbation = window.project(frames) - window.frames
     return window.frames + quieten(perturbation, loudness * window.budget)

@@ -1,95 +1,83 @@
-"""What `uvcg-instant`'s training and steps share: the loss, the limits and the upload."""
+"""What `uvcg-instant`'s training and steps share: the perturbation's limits, and the upload."""
 
 from dataclasses import dataclass
 from typing import Self
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from uvcg.harness.media.codec import transcode
-from uvcg.harness.util.frames import centred, to_frames, to_pixels
-from uvcg.harness.util.shapes import LUMA
-from uvcg.protectors.descent import local_mean, quieten, rms
-from uvcg.protectors.eraser import busyness
+from uvcg.harness.util.frames import pad_to_multiple, to_frames, to_pixels
+from uvcg.harness.util.shapes import brightness
+from uvcg.protectors.descent import local_mean, quieten
 
 SMALLEST_SCALE = 0.6
 """The most that an upload is expected to shrink each side to."""
 
-_LOUDNESS = 0.87
+_LOUDNESS = 0.85
 """About the root mean square of `uvcg`'s perturbation, as a share of ε."""
-_MASKING = 0.3
-"""The share of ε that is left unused, by default, where the picture is smooth."""
-_LIKENESS_WEIGHT, _SHIFT_WEIGHT = 0.5, 0.25
+_SMOOTH, _BUSY = 1 / 255, 3 / 255
+"""The mean size of fine detail up to which a cell hides nothing, and from which it hides all."""
 
 
 @dataclass(frozen=True)
 class Allowance:
     """The perturbations that some frames may be given."""
 
+    reach: Tensor
+    """The most that each pixel may change, shaped (T, 1, H, W)."""
     lowest: Tensor
     highest: Tensor
     budget: float
-    loudest: float
-    """The greatest root mean square of a frame's perturbation."""
 
     @classmethod
-    def of(cls, frames: Tensor, budget: float, robust: bool, masking: float | None = None) -> Self:
-        """Within ε and the range of pixels, less the share `masking` of ε in smooth places.
-
-        An upload removes so much that a `robust` perturbation is by default not held back at all.
-        """
-        if masking is None:
-            masking = 0 if robust else _MASKING
-        reach = frames.new_tensor(budget)
+    def of(cls, frames: Tensor, budget: float, masking: float) -> Self:
+        """Within ε and the range of pixels, less the share `masking` of ε in smooth places."""
+        count, _, height, width = frames.shape
+        reach = frames.new_tensor(budget).expand(count, 1, height, width)
         if masking:
-            height, width = frames.shape[2:]
-            around = functional.pad(busyness(frames), [1] * 4, "replicate")
-            share = 1 - masking * (1 - functional.avg_pool2d(around, 3, 1))
-            reach = functional.interpolate(budget * share, scale_factor=8, mode="bilinear")
-            reach = reach[..., :height, :width]
-        loudest = budget if robust else _LOUDNESS * budget
-        return cls(-frames.minimum(reach), (1 - frames).minimum(reach), budget, loudest)
+            share = 1 - masking * (1 - local_mean(_busyness(frames), 3))
+            reach = _enlarge(budget * share, 8)[..., :height, :width]
+        return cls(reach, -frames.minimum(reach), (1 - frames).minimum(reach), budget)
 
     def fit(self, change: Tensor) -> Tensor:
         """Clip a perturbation (T, 3, H, W), and turn it down if it is too loud."""
-        return quieten(change.clamp(self.lowest, self.highest), self.loudest)
+        return quieten(change.clamp(self.lowest, self.highest), _LOUDNESS * self.budget)
 
-    def fill(self, scores: Tensor) -> Tensor:
+    def fill(self, scores: Tensor, colour: bool) -> Tensor:
         """The perturbation for the network's scores. Large ones take all that is allowed."""
-        shares = scores.tanh()
-        return quieten(shares * self.highest.where(shares > 0, -self.lowest), self.loudest)
+        return self.fit((scores if colour else scores.mean(1, keepdim=True)).tanh() * self.reach)
 
 
-def content_left(latents: Tensor, clean: Tensor, robust: bool) -> Tensor:
-    """The loss of latents (L, C, h, w) against the clean frames' own, summed over frames.
+def _busyness(frames: Tensor) -> Tensor:
+    """How well each cell of 8×8 pixels hides a perturbation, from 0 to 1, as (T, 1, H/8, W/8)."""
+    grey = pad_to_multiple(frames.mean(1, keepdim=True), 8)
+    detail = (grey - _enlarge(functional.avg_pool2d(grey, 4), 4)).abs()
+    return ((functional.avg_pool2d(detail, 8) - _SMOOTH) / (_BUSY - _SMOOTH)).clamp(0, 1)
 
-    Its main term is one less `content-erased`. That alone would be content with a faint copy of
-    the picture, so it also punishes any likeness to the clean latent and rewards distance from it.
-    A `robust` perturbation has no strength to spare for those two terms.
+
+def _enlarge(cells: Tensor, factor: int) -> Tensor:
+    enlarged: Tensor = functional.interpolate(cells, scale_factor=factor, mode="bilinear")
+    return enlarged
+
+
+def shrink(frames: Tensor, scale: float) -> Tensor:
+    """Bicubic with antialiasing, as the `resize` countermeasure is.
+
+    As two matrices, it has a gradient that every device computes, and that repeats exactly.
     """
-    ours, theirs = centred(latents).flatten(1), centred(clean).flatten(1)
-    left = ((ours * theirs).sum(1) / theirs.square().sum(1).clamp(min=1e-6)).abs()
-    if robust:
-        return left.sum()
-    likeness = functional.cosine_similarity(ours, theirs)
-    shift: Tensor = (latents - clean).flatten(1).norm(dim=1) / clean.flatten(1).norm(dim=1)
-    return (left + _LIKENESS_WEIGHT * likeness.abs() - _SHIFT_WEIGHT * shift).sum()
-
-
-def temper(gradient: Tensor) -> Tensor:
-    """Scale each frame's gradient to unit size, and halve its local peaks on a log scale.
-
-    Most of a raw gradient's energy lies in a few spots, where the budget cannot follow it.
-    """
-    energy = local_mean(gradient.square().mean(1, keepdim=True), 7)
-    gradient = gradient / energy.clamp(min=1e-30) ** 0.25
-    return gradient / rms(gradient)
-
-
-def resize(frames: Tensor, size: tuple[int, int]) -> Tensor:
-    """Bicubic with antialiasing, as the `resize` countermeasure is, and differentiable."""
-    resized: Tensor = functional.interpolate(frames.cpu(), size, mode="bicubic", antialias=True)
-    return resized.clamp(0, 1).to(frames.device)
+    rows, columns = (
+        functional.interpolate(
+            torch.eye(side)[None, None],
+            (side, max(1, round(side * scale))),
+            mode="bicubic",
+            antialias=True,
+        )[0, 0].to(frames.device)
+        for side in frames.shape[2:]
+    )
+    shrunk: Tensor = rows.T @ frames @ columns
+    return shrunk.clamp(0, 1)
 
 
 def compress(frames: Tensor, crf: int) -> Tensor:
@@ -99,6 +87,6 @@ def compress(frames: Tensor, crf: int) -> Tensor:
     brightness and all fine colour, so no budget is spent on them.
     """
     decoded = to_frames(transcode(to_pixels(frames), "h264", crf)).to(frames.device)
-    luma = (frames * frames.new_tensor(LUMA).view(3, 1, 1)).sum(1, keepdim=True)
+    luma = brightness(frames, 1)
     blurred = luma.lerp(local_mean(luma, 3), 0.5) + local_mean(local_mean(frames - luma, 5), 7)
     return decoded + (blurred - blurred.detach())

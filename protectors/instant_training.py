@@ -1,15 +1,12 @@
-"""Trains the network of `uvcg-instant`. Its defaults are the shipped weights' recipe.
+"""Trains a network for `uvcg-instant`. Its defaults are the shipped weights' recipe.
 
-    python -m uvcg.protectors.instant_training OUTPUT.safetensors
+    python -m uvcg.protectors.instant_training PICTURES OUTPUT.safetensors [--robust true]
 
 Progress is kept beside the output, so the same command resumes an interrupted run.
 """
 
-import argparse
 import json
-import time
-from dataclasses import asdict, dataclass
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,204 +18,97 @@ from torch.nn import functional
 from uvcg.harness.models.checkpoint import public_name
 from uvcg.harness.models.device import device
 from uvcg.harness.models.encoder import load_encoder
-from uvcg.harness.models.optimiser import Optimiser
-from uvcg.harness.models.vae import vae_strides
-from uvcg.harness.util.errors import InputError
-from uvcg.harness.util.frames import centred
-from uvcg.protectors.eraser import SKETCH_CHANNELS, Eraser, draw_layout
-from uvcg.protectors.erasure import (
-    SMALLEST_SCALE,
-    Allowance,
-    compress,
-    content_left,
-    resize,
-    temper,
-)
-from uvcg.protectors.instant_pictures import collage
+from uvcg.harness.models.training import Training, TrainingRecipe, train_by_command
+from uvcg.harness.util.frames import pad_to_multiple
+from uvcg.protectors.descent import local_mean, rms
+from uvcg.protectors.eraser import USUAL_BUDGET, Eraser
+from uvcg.protectors.erasure import SMALLEST_SCALE, Allowance, compress, shrink
+from uvcg.protectors.readout import fit_readout
 
-_SIDE, _BUDGET = 64, 15 / 255
-_READING_BATCH, _ERASING_BATCH = 8, 2
-_ROBUST_SHARE = 0.4
-"""This share of the pictures trains the network's robust head, through an upload."""
+_MOST_ZOOM = 3
 _SATURATED, _PENALTY = 2, 0.002
 """Scores beyond this are held back, since tanh passes them almost no gradient."""
-_CRF = 25
+_CRFS = 23, 30
 """A lone frame is a keyframe, which the codec treats better than most frames of a clip."""
-_ADAM_RATE = 0.015
-_WARM_UP, _SAVE_EVERY = 10, 100
 
 
-@dataclass(frozen=True)
-class TrainingRecipe:
-    """Everything that decides the weights."""
+class EraserRecipe(TrainingRecipe, frozen=True):
+    """A recipe for `uvcg-instant`'s network."""
 
-    models: tuple[str, ...] = ("sd-vae", "sdxl-vae")
-    pictures: int = 4000
-    reading: int = 5000
-    """Updates that teach the reader to guess the first model's latents."""
-    alone: int = 2600
-    """Updates that teach the rest to erase them, at a constant learning rate."""
-    together: int = 1100
-    """Further updates against each model in turn, while the learning rate falls to zero."""
-    seed: int = 0
-
-    def check(self) -> None:
-        """Refuse now what would otherwise fail after minutes, or train nothing."""
-        if min(self.pictures, self.alone + self.together) < 1:
-            raise InputError("give at least one picture, and one update --alone or --together")
-        if min(self.reading, self.alone, self.together, self.seed) < 0:
-            raise InputError("no count or seed may be negative")
-        for model in self.models:
-            if vae_strides(model).temporal > 1:
-                raise InputError(f"{public_name(model)} encodes video: name an image autoencoder")
-
-    @property
-    def updates(self) -> int:
-        """Of all three stages."""
-        return self.reading + self.alone + self.together
-
-    def model_at(self, update: int) -> str:
-        """An update's model. The first takes two turns, since the reader knows only that one."""
-        turns = self.models[0], *self.models
-        return turns[max(0, update - self.reading - self.alone) % len(turns)]
-
-    def rate_at(self, update: int) -> float:
-        """An update's share of the full learning rate."""
-        if update < self.reading:
-            return min((update + 1) / _WARM_UP, 1, 2 * (1 - update / self.reading))
-        erasing = update - self.reading
-        cooling = max(0, erasing - self.alone) / max(1, self.together)
-        return min((erasing + 1) / _WARM_UP, 1 - cooling)
-
-    def history(self, done: int) -> list[object]:
-        """What decided the first `done` updates. Recipes that agree on it share their progress."""
-        updates = [(self.model_at(n), self.rate_at(n)) for n in range(min(done, self.updates))]
-        return [self.seed, self.pictures, self.reading, *updates]
+    robust: bool = False
+    """Train through an upload, for `uvcg-instant`'s `robust`."""
 
 
-@dataclass(frozen=True)
-class _Album:
-    """The training pictures, with what the first model makes of them."""
-
-    pictures: Tensor
-    latents: Tensor
-    sketches: Tensor
-    """The latents' principal components, at unit size and one for each 8×8 pixels."""
+RECIPE = EraserRecipe(squares=3854, side=128, updates=1500, batch=2)
 
 
-def train(recipe: TrainingRecipe, output: Path) -> None:
-    """Write the weights to `output`, carrying on from the progress saved beside it, if any."""
-    recipe.check()
-    torch.manual_seed(recipe.seed)
-    network, progress = Eraser().to(device()), output.with_suffix(".progress")
-    optimiser, done, seconds = Optimiser(network, _ADAM_RATE), 0, 0.0
-    if progress.exists():
-        saved = torch.load(progress, device(), weights_only=True)
-        done, seconds = saved["done"], saved["seconds"]
-        if TrainingRecipe(**saved["recipe"]).history(done) != recipe.history(done):
-            raise InputError(f"{progress} was made with other options: name another output")
-        optimiser.load_state_dict(saved)
-
+def train(recipe: EraserRecipe, pictures: list[Path], output: Path) -> None:
+    """Train the network of uvcg-instant, and write it to the safetensors file `output`."""
+    training = Training(recipe, pictures, output)
+    squares = torch.from_numpy(np.stack(training.squares(_MOST_ZOOM))).to(device())
+    network = Eraser().to(device())
+    training.fit(network, partial(_loss, network, squares, recipe))
+    weights = {name: each.half() for name, each in network.state_dict().items()}
     output.parent.mkdir(parents=True, exist_ok=True)
-    started, losses = time.process_time() - seconds, []
-    for update in range(done, recipe.updates):
-        random, reading = (
-            np.random.default_rng([recipe.seed, 0, update]),
-            update < recipe.reading,
-        )
-        network.reader.requires_grad_(reading)
-        if reading:
-            loss = _reading_loss(network, recipe, random)
-        else:
-            loss = _erasing_loss(network, recipe, recipe.model_at(update), random)
-        optimiser.descend(loss, recipe.rate_at(update))
-        losses.append(loss.item())
-        if (done := update + 1) % _SAVE_EVERY and done < recipe.updates:
-            continue
-        seconds = time.process_time() - started
-        saved = {"recipe": asdict(recipe), "done": done, "seconds": seconds}
-        torch.save(saved | optimiser.state_dict(), partial := output.with_suffix(".partial"))
-        partial.replace(progress)
-        print(f"{done}/{recipe.updates}: loss {np.mean(losses):.3f}, {seconds:.0f} core-seconds")
-        losses.clear()
-    models = sorted({public_name(recipe.model_at(update)) for update in range(recipe.updates)})
-    save_file(optimiser.average, output, {"models": json.dumps(models)})
+    save_file(weights, output, {"models": json.dumps([public_name(recipe.model)])})
+    training.file.unlink(missing_ok=True)
 
 
-def _reading_loss(network: Eraser, recipe: TrainingRecipe, random: np.random.Generator) -> Tensor:
-    album = _album(recipe.models[0], recipe.seed, recipe.pictures)
-    chosen = random.integers(recipe.pictures, size=_READING_BATCH).tolist()
-    guess = network.reader(album.pictures[chosen]).sketch
-    return functional.mse_loss(guess, album.sketches[chosen])
-
-
-def _erasing_loss(
-    network: Eraser, recipe: TrainingRecipe, model: str, random: np.random.Generator
+def _loss(
+    network: Eraser, squares: Tensor, recipe: EraserRecipe, random: np.random.Generator
 ) -> Tensor:
-    """One batch's mean `content_left`, with its gradient tempered on the way to the network."""
-    album = _album(recipe.models[0], recipe.seed, recipe.pictures)
-    chosen = random.integers(recipe.pictures, size=_ERASING_BATCH).tolist()
-    generator = torch.Generator().manual_seed(int(random.integers(2**62)))
-    received, penalties, uploaded = [], [], (random.random(len(chosen)) < _ROBUST_SHARE).tolist()
-    for number, robust in zip(chosen, uploaded, strict=True):
-        side = round(_SIDE / random.uniform(SMALLEST_SCALE, 1)) if robust else _SIDE
-        frame = _picture(recipe.seed, number, side)
-        scores = network(frame, draw_layout(side, side, generator)[:1].to(device()), robust)
-        penalties.append((scores.abs() - _SATURATED).clamp(min=0).square().mean())
-        frame = frame + Allowance.of(frame, _BUDGET, robust).fill(scores)
-        received.append(compress(resize(frame, (_SIDE, _SIDE)), _CRF) if robust else frame)
+    """One batch's mean `shapes_left`, with its gradient tempered on the way to the network."""
+    clean = _draw_frames(squares, recipe.batch, random)
+    budget = USUAL_BUDGET * min(1, random.uniform(0.25, 2.5))
+    masking = max(0, random.uniform(-0.5, 0.9))
+    allowance = Allowance.of(clean, budget, masking)
+    scores = network(clean, allowance.reach)
+    change = allowance.fill(scores, colour=not recipe.robust)
+    penalty = _PENALTY * (scores.abs() - _SATURATED).clamp(min=0).square().mean()
 
-    frames, encoder = torch.cat(received), load_encoder(model)
-    is_known = model == recipe.models[0]
-    clean = album.latents[chosen] if is_known else encoder.latents(album.pictures[chosen])
-    pairs = zip(encoder.posterior(frames)[0].split(1), clean.split(1), uploaded, strict=True)
-    loss = torch.stack([content_left(*pair) for pair in pairs]).mean()
-    direction = temper(torch.autograd.grad(loss, frames)[0])
-    tempered = (direction * frames).mean() / _BUDGET + _PENALTY * torch.stack(penalties).mean()
+    if recipe.robust or random.random() < 0.5:
+        change = change - _tiling(change)
+    seen = (clean + change).clamp(0, 1)
+    if recipe.robust:
+        scale = random.uniform(SMALLEST_SCALE, 1)
+        clean, seen = shrink(clean, scale), shrink(seen, scale)
+        # The pictures are unrelated, so the codec gets them as one frame and not as a clip.
+        column = compress(torch.cat(seen.split(1), 2), int(random.integers(*_CRFS)))
+        seen = torch.cat(column.chunk(len(seen), 2))
+    readout = fit_readout(recipe.model)
+    latents = load_encoder(recipe.model).posterior(seen)[0]
+    loss = readout.shapes_left(latents, readout.scene(clean)).mean()
+    tempered = (_temper(torch.autograd.grad(loss, seen)[0]) * seen).mean() / budget + penalty
     return loss.detach() + tempered - tempered.detach()
 
 
-def _picture(seed: int, number: int, side: int) -> Tensor:
-    large = collage(round(_SIDE / SMALLEST_SCALE), np.random.default_rng([seed, 1, number]))
-    return resize(large, (side, side)).to(device())
+def _draw_frames(squares: Tensor, batch: int, random: np.random.Generator) -> Tensor:
+    """Some squares, or four times as many at half the size, turned and recoloured at random."""
+    halving = int(random.integers(1, 3))
+    chosen = squares[random.integers(len(squares), size=batch * halving**2).tolist()]
+    frames = shrink(chosen.permute(0, 3, 1, 2) / 255, 1 / halving)
+    exposure = random.normal(0, 0.15, (len(frames), 1, 1, 1))
+    gamma = np.exp(exposure + random.normal(0, 0.07, (3, 1, 1)))
+    frames = frames ** torch.from_numpy(gamma).to(frames)
+    return frames.rot90(int(random.integers(4)), (2, 3)).contiguous()
 
 
-@lru_cache(1)
-def _album(model: str, seed: int, count: int) -> _Album:
-    print(f"Encoding {count} pictures")
-    pictures = torch.cat([_picture(seed, number, _SIDE) for number in range(count)])
-    latents = load_encoder(model).latents(pictures)
-    cells = centred(functional.interpolate(latents, _SIDE // 8, mode="area"))
-    _, axes = torch.linalg.eigh(cells.transpose(0, 1).flatten(1).cov().cpu())
-    sketches = torch.einsum("nchw,ck->nkhw", cells, axes[:, -SKETCH_CHANNELS:].to(device()))
-    return _Album(pictures, latents, sketches / sketches.std())
+def _tiling(change: Tensor) -> Tensor:
+    """The tile that repeats in a perturbation. An attacker can subtract it, so training does."""
+    patches = functional.pixel_unshuffle(pad_to_multiple(change, 16), 16)
+    tiles = functional.pixel_shuffle(patches.mean((0, 2, 3), keepdim=True).expand_as(patches), 16)
+    return tiles[..., : change.shape[2], : change.shape[3]]
 
 
-def main() -> None:
-    """Train as the command line says."""
-    parser = argparse.ArgumentParser(description="Train the network of uvcg-instant.")
-    parser.add_argument("output", type=Path, help="the safetensors file to write")
-    parser.add_argument(
-        "--models", nargs="+", default=TrainingRecipe.models, help="image autoencoders"
-    )
-    counts = {
-        "pictures": "pictures to train on",
-        "reading": "updates that imitate the first model",
-        "alone": "updates against the first model",
-        "together": "updates against all of the models",
-        "seed": "of the pictures, their order and the first weights",
-    }
-    for name, meaning in counts.items():
-        parser.add_argument(
-            f"--{name}", type=int, default=getattr(TrainingRecipe, name), help=meaning
-        )
-    given = parser.parse_args()
-    recipe = TrainingRecipe(tuple(given.models), *(getattr(given, name) for name in counts))
-    try:
-        train(recipe, given.output)
-    except InputError as error:
-        parser.error(str(error))
+def _temper(gradient: Tensor) -> Tensor:
+    """Scale each frame's gradient to unit size, and halve its local peaks on a log scale.
+
+    Most of a raw gradient's energy lies in a few spots, where the budget cannot follow it.
+    """
+    energy = local_mean(gradient.square().mean(1, keepdim=True), 7)
+    gradient = gradient / energy.clamp(min=1e-30) ** 0.25
+    return gradient / rms(gradient)
 
 
 if __name__ == "__main__":
-    main()
+    train_by_command(RECIPE, train)

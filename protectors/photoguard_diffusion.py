@@ -15,6 +15,7 @@ from uvcg.harness.models.denoiser import (
     require_surrogate,
     surrogate_checkpoints,
 )
+from uvcg.harness.models.device import repeatable
 from uvcg.harness.models.vae import Posterior, gaussian_like
 from uvcg.harness.util.errors import ContractError
 from uvcg.harness.util.parameters import ModelName
@@ -81,7 +82,8 @@ class PhotoGuardDiffusion(EncoderProtector):
         frames = frames.detach().requires_grad_()
         with torch.enable_grad():
             distance_from_grey = self.img2img(frames, generator).flatten(1).norm(dim=1).sum()
-        (gradient,) = torch.autograd.grad(distance_from_grey, frames)
+        with repeatable():
+            (gradient,) = torch.autograd.grad(distance_from_grey, frames)
         if not gradient.isfinite().all():
             raise ContractError("the gradient through img2img holds NaN or infinity")
         return gradient

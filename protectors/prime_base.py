@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from uvcg.harness.contracts import State, Window
 from uvcg.harness.media.codec import transcode
+from uvcg.harness.models.device import repeatable
 from uvcg.harness.util.frames import to_frames, to_pixels
 from uvcg.harness.util.progress import tally
 from uvcg.protectors.encoder_base import EncoderProtector
@@ -68,7 +69,8 @@ class PrimeBase(EncoderProtector):
         frames = window.project(window.frames + window.noise())
         last_likeness = None
         for iteration in range(1, self.steps + 1):
-            (gradient,) = torch.autograd.grad(loss(frames.requires_grad_()), frames)
+            with repeatable():
+                (gradient,) = torch.autograd.grad(loss(frames.requires_grad_()), frames)
             # Unlike sign(), this keeps a NaN, which then fails the cell.
             direction = torch.where(gradient.isfinite(), gradient.sign(), torch.nan)
             frames = window.project(frames.detach() - self.step_size / 255 * direction)
@@ -81,7 +83,7 @@ class PrimeBase(EncoderProtector):
         return frames
 
     def _direction(self, frames: Tensor) -> Tensor:
-        return functional.normalize(self.encoder.latents(frames).flatten(1))
+        return functional.normalize(self.encoder.latents(frames.detach()).flatten(1))
 
 
 def _likeness(direction: Tensor, history: Tensor) -> float:

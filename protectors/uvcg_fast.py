@@ -6,7 +6,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from uvcg.harness.contracts import State, Window
-from uvcg.protectors.descent import descend, local_mean
+from uvcg.protectors.descent import descend, even_out
 from uvcg.protectors.encoder_base import TargetedProtector
 
 _EVENING_SIDE = 7
@@ -33,16 +33,10 @@ class FastUVCG(TargetedProtector):
         frames = descend(
             window,
             window.frames + (state["perturbation"] if state else window.noise()[:1]),
-            lambda frames, _: _even_out(encoder.gradient(frames, goal)),
+            lambda frames, _: even_out(encoder.gradient(frames, goal), _EVENING_SIDE),
             steps=self.steps,
             step_size=self.step_size,
             loudness=self.loudness,
         )
         lead_in = self.lead_in(window, frames, state)
         return frames, {"perturbation": (frames - window.frames)[-1:], **lead_in}
-
-
-def _even_out(gradient: Tensor) -> Tensor:
-    """Give every patch the same energy, so that one steep step cannot dominate the momentum."""
-    energy = local_mean(gradient.square().mean(1, keepdim=True), _EVENING_SIDE)
-    return gradient / energy.sqrt().clamp(min=1e-30)

@@ -1,11 +1,8 @@
 """A trained first guess at a perturbation, and a few gradient steps from it."""
 
-import math
-from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
@@ -14,35 +11,25 @@ from uvcg.harness.models.checkpoint import Checkpoint
 from uvcg.harness.util.parameters import LocalPath, ModelName
 from uvcg.harness.util.progress import GRADIENT_EVALUATIONS, tally
 from uvcg.protectors.encoder_base import EncoderProtector
-from uvcg.protectors.eraser import (
-    SHIPPED_WEIGHTS,
-    draw_layout,
-    load_eraser,
-    scramble,
-    training_models,
-    turn_layout,
-)
+from uvcg.protectors.eraser import load_eraser, read_eraser, shipped_weights, training_models
 from uvcg.protectors.erasure import Allowance
 from uvcg.protectors.instant_steps import LOSSLESS, UPLOADED, Objective
+from uvcg.protectors.readout import fit_readout
 
-_TURN = math.pi / 8
-"""How far the texture's layout turns from one frame to the next."""
-_CARRIED = 0.7
+_CARRIED = 0.9
 """The share of what the steps added to one window that the next window starts with."""
-_ROBUST_GAIN = 2
-"""Training keeps scores small, for the sake of their gradients. Larger ones use more of ε."""
+_MASKING = 0.3
 _CODEC_WINDOW, _CODEC_CONTEXT = 8, 2
 
 
 class InstantUVCG(EncoderProtector):
     """One pass of a small trained network, then a few gradient steps. It needs no target video.
 
-    Both aim to erase the picture from its latent. The network is `eraser.Eraser`.
+    Both hide the scene's shapes from an encoder, as `readout.Readout` measures them.
     """
 
-    version = 3
+    version = 4
     libraries = ("av", "diffusers")
-    optimises = frozenset({"content-erased"})
     video_encoders: ClassVar[bool] = True
     window: ClassVar[int] = 1
 
@@ -54,8 +41,10 @@ class InstantUVCG(EncoderProtector):
     """Further surrogates. Every step takes a gradient through each of them, besides `model`."""
     masking: float | None = Field(default=None, ge=0, lt=1)
     """The share of ε left unused where the picture is smooth: by default 0.3, or 0 if `robust`."""
+    colour: bool = True
+    """Change colours as well as brightness, which is stronger and easier to see."""
     weights: LocalPath | None = None
-    """A network that you trained, in place of the one that ships."""
+    """A network that you trained, in place of the one that ships for this value of `robust`."""
 
     def encoders(self) -> list[str]:
         return list(dict.fromkeys([self.model, *self.other_models]))
@@ -68,12 +57,13 @@ class InstantUVCG(EncoderProtector):
         return [network, *(super().checkpoints() if self.steps else [])]
 
     def check(self) -> None:
-        load_eraser(self._weights)
+        # Planning must not open a GPU, which may admit only one process at a time.
+        read_eraser(self._weights)
 
     def load(self) -> None:
-        self.check()
-        if self.steps:
-            super().load()
+        load_eraser(self._weights)
+        for model in self.encoders() if self.steps else []:
+            fit_readout(model)
 
     def window_length(self, start: int = 0) -> int:
         if not self.steps:
@@ -85,47 +75,29 @@ class InstantUVCG(EncoderProtector):
         return frames * self.steps * len(self.encoders())
 
     def protect(self, window: Window, state: State) -> tuple[Tensor, State]:
-        height, width = window.frames.shape[2:]
-        layout = state["layout"] if state else draw_layout(height, width, window.generator)
-        allowance = Allowance.of(window.frames, window.budget, self.robust, self.masking)
-        guess = allowance.fill(self._scores(window, layout))
+        usual = 0 if self.robust else _MASKING
+        masking = usual if self.masking is None else self.masking
+        allowance = Allowance.of(window.frames, window.budget, masking)
+        scores = load_eraser(self._weights)(window.frames, allowance.reach)
+        # The robust network learned on brightness alone, since an upload drops most colour.
+        guess = allowance.fill(scores, colour=self.colour and not self.robust)
         if not self.steps:
             tally(GRADIENT_EVALUATIONS, 0)
-            return window.frames + guess, {"layout": layout}
+            return window.frames + guess, {}
 
+        descent = UPLOADED if self.robust else LOSSLESS
+        guess = descent.head_start * guess
         start = allowance.fit(guess + _CARRIED * state["correction"]) if state else guess
-        change = self._refine(window, state, start, allowance)
+        earlier = state.get("earlier_frames", window.frames[:0]) / 255
+        objective = Objective(self.encoders(), window.frames, earlier, self.colour)
+        gradients = objective.uploaded(window.generator) if self.robust else objective.lossless()
+        change = descent.run(window.frames, start, allowance, gradients, self.steps)
         frames = window.frames + change
-        # The lead-in keeps a second clip beside the protected one. Here that is the clean clip.
-        context = self.lead_in(replace(window, targets=window.frames), frames, state) or {
-            "earlier_frames": (255 * frames[-_CODEC_CONTEXT:]).round().byte(),
-            "earlier_targets": (255 * window.frames[-_CODEC_CONTEXT:]).round().byte(),
+        context = self.lead_in(window, frames, state) or {
+            "earlier_frames": (255 * frames[-_CODEC_CONTEXT:]).round().byte()
         }
-        return frames, {"layout": layout, "correction": (change - guess)[-1:], **context}
-
-    def _scores(self, window: Window, layout: Tensor) -> Tensor:
-        network, layout = load_eraser(self._weights), layout.to(window.frames.device)
-        scores = []
-        for index, frame in enumerate(window.frames.split(1), window.start):
-            given = frame, turn_layout(layout, _TURN * index)
-            # The plain scores still count wherever an upload leaves the editor's grid in place.
-            drawn = _ROBUST_GAIN * network.both(*given) if self.robust else network(*given, False)
-            scores.append(scramble(drawn, *given, self.robust))
-        return torch.cat(scores)
-
-    def _refine(self, window: Window, state: State, start: Tensor, allowance: Allowance) -> Tensor:
-        objective = Objective(
-            self.encoders(),
-            window.frames,
-            earlier_clean=state.get("earlier_targets", window.frames[:0]) / 255,
-            earlier_protected=state.get("earlier_frames", window.frames[:0]) / 255,
-        )
-        if self.robust:
-            descent, gradients = UPLOADED, objective.uploaded(window.generator)
-        else:
-            descent, gradients = LOSSLESS, objective.lossless()
-        return descent.run(window.frames, start, allowance, gradients, self.steps)
+        return frames, {"correction": (change - guess)[-1:], **context}
 
     @property
     def _weights(self) -> Path:
-        return self.weights or SHIPPED_WEIGHTS
+        return self.weights or shipped_weights(self.robust)

@@ -21,7 +21,7 @@ from uvcg.harness.suite.load import load_suite
 from uvcg.harness.suite.methods import ResolvedMethod
 from uvcg.harness.suite.stand_ins import entries_for, was_made_by
 from uvcg.harness.util.files import file_digest
-from uvcg.protectors.eraser import SHIPPED_WEIGHTS
+from uvcg.protectors.eraser import shipped_weights
 
 FOLDERS = ("editors", "harness", "metrics", "protectors", "suites")
 
@@ -96,7 +96,7 @@ def test_published_results_come_from_real_weights():
     assert "stabilityai/sd-vae-ft-mse" in sources
     local = {m.revision for method in methods for m in method.models if m.source == "local"}
     pockets = {pocket_checkpoint(name).describe().revision for name in ("pocket-sd", "pocket-sdxl")}
-    assert local == {file_digest(SHIPPED_WEIGHTS), *pockets}
+    assert local == {*(file_digest(shipped_weights(robust)) for robust in (False, True)), *pockets}
 
 
 def test_published_tables_are_those_of_the_records():

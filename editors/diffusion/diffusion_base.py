@@ -13,7 +13,7 @@ from uvcg.harness.models.denoiser import Denoiser, Steps, editing_dtype, load_de
 from uvcg.harness.models.device import device
 from uvcg.harness.models.pipeline import pipeline_checkpoint, require_denoiser
 from uvcg.harness.models.pocket import is_pocket
-from uvcg.harness.models.vae import decode_latents, load_vae, vae_checkpoint
+from uvcg.harness.models.vae import decode_latents, load_autoencoder, vae_checkpoint
 from uvcg.harness.util.errors import IncompatibleError
 from uvcg.harness.util.parameters import ModelName
 from uvcg.harness.util.terms import Prompt
@@ -87,7 +87,7 @@ class DiffusionEditor(Editor):
             )
 
     def load(self) -> None:
-        load_vae(self.model)
+        load_autoencoder(self.model)
         load_denoiser(self.model, editing_dtype())
 
     def prepare(self, frames: Tensor, caption: str, seed: int) -> Prepared:

@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from uvcg.editors.diffusion.attention import transformer_blocks
 from uvcg.harness.models.denoiser import Denoiser
+from uvcg.harness.models.device import repeatable
 from uvcg.harness.models.vae import Posterior, gaussian_like
 
 
@@ -36,7 +37,8 @@ def tune(
             with torch.autocast(device_type, torch.float16, enabled=half):
                 prediction = video.predict(noisy, timestep, context)
             ideal = schedule.ideal_prediction(latents, noise, timestep)
-            scaler.scale(functional.mse_loss(prediction, ideal)).backward()
+            with repeatable():
+                scaler.scale(functional.mse_loss(prediction, ideal)).backward()
         scaler.unscale_(optimiser)
         nn.utils.clip_grad_norm_(trained, 1)
         scaler.step(optimiser)

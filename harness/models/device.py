@@ -4,6 +4,8 @@ import ctypes
 import os
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -13,7 +15,8 @@ from uvcg.harness.util.wording import counted
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 _SLURM_GPU_VARIABLES = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
-_DEVICE_FILES = Path("/dev")
+_ROOT = Path("/")
+_SIGNS_OF_A_GPU = ("dev/nvidia[0-9]*", "usr/lib/wsl/lib/nvidia-smi", "Windows/System32/nvcuda.dll")
 
 
 def device() -> torch.device:
@@ -47,6 +50,26 @@ def gradient_dtype() -> torch.dtype:
         case _:
             native = False
     return torch.bfloat16 if native else torch.float32
+
+
+@contextmanager
+def repeatable(strictly: bool = True) -> Iterator[None]:
+    """Use CUDA's deterministic kernels. Attention's backward pass has one only if `strictly`.
+
+    An operation that has none then raises an error, so strictness is for known networks.
+    """
+    was_on = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    if device().type != "cuda":
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    torch.use_deterministic_algorithms(True, warn_only=not strictly)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
 
 
 def synchronise() -> None:
@@ -113,7 +136,7 @@ def _gpu_is_offered() -> bool:
     if "SLURM_JOB_ID" in os.environ:
         return any(os.environ.get(name) for name in _SLURM_GPU_VARIABLES)
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return not hidden and any(_DEVICE_FILES.glob("nvidia[0-9]*"))
+    return not hidden and any(any(_ROOT.glob(sign)) for sign in _SIGNS_OF_A_GPU)
 
 
 def _has_kernels() -> bool:

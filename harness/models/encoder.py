@@ -12,7 +12,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.nn import functional
 
 from uvcg.harness.models import wan
-from uvcg.harness.models.device import device, gradient_dtype, return_free_memory
+from uvcg.harness.models.device import device, gradient_dtype, repeatable, return_free_memory
 from uvcg.harness.models.resident import resident
 from uvcg.harness.models.vae import Strides, read_vae
 from uvcg.harness.models.winograd import use_winograd
@@ -167,8 +167,8 @@ class Encoder:
         return mean, log_variance
 
     def latents(self, frames: Tensor) -> Tensor:
-        """The posterior means of any number of frames, with no gradient."""
-        batches = frames.detach().split(self.batch_size(frames))
+        """The posterior means of any number of frames, differentiable if the frames are."""
+        batches = frames.split(self.batch_size(frames))
         return torch.cat([self.posterior(batch)[0] for batch in batches])
 
     def gradient(self, frames: Tensor, targets: Tensor) -> Tensor:
@@ -180,9 +180,12 @@ class Encoder:
         gradients, done = [], 0
         for batch in frames.detach().split(self.batch_size(frames)):
             with torch.enable_grad():
-                latents = self.posterior(batch.requires_grad_())[0]
+                with repeatable():
+                    latents = self.posterior(batch.requires_grad_())[0]
                 value = loss(latents, slice(done, done + len(latents)))
-            gradients.append(torch.autograd.grad(value, batch)[0])
+            slope = torch.autograd.grad(value, latents)
+            with repeatable():
+                gradients.append(torch.autograd.grad(latents, batch, slope)[0])
             done += len(latents)
         gradient = torch.cat(gradients)
         # The sign of NaN is 0, so a broken step would otherwise pass for a converged one.

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from uvcg.harness.models import wan
 from uvcg.harness.models.checkpoint import Checkpoint, public_name
-from uvcg.harness.models.device import device
-from uvcg.harness.models.pocket import autoencoder_of
+from uvcg.harness.models.device import device, gradient_dtype
+from uvcg.harness.models.pocket import autoencoder_of, is_pocket
 from uvcg.harness.models.resident import read_network, resident
 from uvcg.harness.models.winograd import use_winograd
 from uvcg.harness.util.errors import ContractError, InputError
@@ -93,6 +93,19 @@ def load_vae(model: str) -> Any:
     if device().type == "cpu" and Strides.of(vae).temporal == 1:
         use_winograd(vae)
     return vae
+
+
+@resident
+def _load_for_inference(model: str) -> Any:
+    """A pocket model's autoencoder is in a CPU's bfloat16, which is three times as fast."""
+    if is_pocket(model) and device().type == "cpu" and gradient_dtype() == torch.bfloat16:
+        return read_vae(model).bfloat16().to(memory_format=torch.channels_last)
+    return load_vae(model)
+
+
+def frame_key(frame: Tensor) -> tuple[torch.Size, bytes]:
+    """What tells one frame from any other."""
+    return frame.shape, hashlib.sha256(frame.numpy(force=True).tobytes()).digest()
 
 
 def encoder_fingerprint(model: str) -> str:
@@ -197,7 +210,7 @@ class Autoencoder:
     """
 
     def __init__(self, model: str) -> None:
-        self._vae = load_vae(model)
+        self._vae = _load_for_inference(model)
         strides = Strides.of(self._vae)
         self.spatial_stride = strides.spatial
         """Pixels per latent, along one side."""
@@ -208,6 +221,13 @@ class Autoencoder:
         """
         self.normalisation = Normalisation.of(self._vae)
         """Converts these latents to those that the model's denoiser works on, and back."""
+        self.last_edited: dict[tuple[torch.Size, bytes], Tensor] = {}
+        """By `frame_key`, the latents that an editor last took, which metrics need next."""
+
+    def moments(self, frame: Tensor) -> tuple[Tensor, Tensor]:
+        """The posterior's mean and deviation for one padded frame (1, 3, H, W) in [-1, 1]."""
+        posterior = self._vae.encode(frame.to(self._vae.dtype)).latent_dist
+        return posterior.mean.float().contiguous(), posterior.std.float().contiguous()
 
     def encode(self, frames: Tensor) -> Tensor:
         """The latents of a whole clip."""
@@ -224,7 +244,7 @@ class Autoencoder:
             for frame in part.split(1)
         )
         if self.temporal_stride == 1:
-            return (self._vae.encode(frame).latent_dist.mean for frame in frames)
+            return (self.moments(frame)[0] for frame in frames)
         cache: wan.Cache = []
         moments = (wan.encode_group(self._vae, group, cache) for group in wan.groups(frames))
         return (both.chunk(2, dim=1)[0] for both in moments)
@@ -232,7 +252,8 @@ class Autoencoder:
     def decode(self, latents: Tensor) -> Tensor:
         """The frames for a whole clip's latents, with any padding that `encode` added."""
         if self.temporal_stride == 1:
-            parts = [self._vae.decode(latent).sample for latent in latents.split(1)]
+            latents = latents.to(self._vae.dtype)
+            parts = [self._vae.decode(z).sample.float().contiguous() for z in latents.split(1)]
         else:
             cache: wan.Cache = []
             parts = [wan.decode_group(self._vae, latent, cache) for latent in latents.split(1)]
@@ -264,12 +285,13 @@ class Posterior:
 
 def encode_posterior(model: str, frames: Tensor) -> Posterior:
     """The posterior of frames (T, 3, H, W) in [0, 1], on the U-Net's scale."""
-    vae, autoencoder = load_vae(model), load_autoencoder(model)
+    autoencoder = load_autoencoder(model)
     padded = pad_to_multiple(frames.to(device()), autoencoder.spatial_stride)
-    parts = [vae.encode(2 * frame - 1).latent_dist for frame in padded.split(1)]
+    means, spreads = zip(*(autoencoder.moments(2 * f - 1) for f in padded.split(1)), strict=True)
+    autoencoder.last_edited = dict(zip(map(frame_key, frames.split(1)), means, strict=True))
     return Posterior(
-        mean=autoencoder.normalisation.apply(torch.cat([part.mean for part in parts])),
-        deviation=autoencoder.normalisation.stretch(torch.cat([part.std for part in parts])),
+        mean=autoencoder.normalisation.apply(torch.cat(means)),
+        deviation=autoencoder.normalisation.stretch(torch.cat(spreads)),
     )
 
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from uvcg.harness.contracts import Protector, State, Window
-from uvcg.harness.models.device import device
+from uvcg.harness.models.device import device, repeatable
 from uvcg.harness.run.cost import Meter
 from uvcg.harness.run.isolation import is_isolated
 from uvcg.harness.store import cache
@@ -39,7 +39,7 @@ def seeded(*seed: object) -> Iterator[torch.Generator]:
     # cuDNN would otherwise run "float32" convolutions with ten bits of mantissa.
     exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
     try:
-        with torch.random.fork_rng(devices=gpus), exact:
+        with torch.random.fork_rng(devices=gpus), exact, repeatable(strictly=False):
             random.seed(number)
             np.random.seed(number)
             torch.manual_seed(number)

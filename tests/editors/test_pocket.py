@@ -1,9 +1,9 @@
 import shutil
 import sys
 
+import numpy as np
 import pytest
 import torch
-from numpy.random import default_rng
 from PIL import Image
 from skimage import data
 
@@ -12,17 +12,18 @@ from support.clips import pan
 from uvcg.editors import pocket_training
 from uvcg.editors.sdedit import SDEdit
 from uvcg.editors.tokenflow import TokenFlow
+from uvcg.harness.models import training
 from uvcg.harness.util.frames import to_frames
 from uvcg.metrics.scene import SceneKept
 
-SMALL = ["--side", "32", "--updates", "4", "--batch", "4"]
+SMALL = ["--side", "32", "--updates", "4", "--batch", "4", "--squares", "6"]
 
 
 def train(*arguments):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UVCG_DTYPE", "float32")  # Also for fixtures that outlive a test.
         patch.setattr(sys, "argv", ["pocket_training", *map(str, arguments), *SMALL])
-        pocket_training.main()
+        training.train_by_command(pocket_training.RECIPE, pocket_training.train)
 
 
 def weights(model):
@@ -58,26 +59,26 @@ def test_an_interrupted_training_ends_with_the_same_weights(
     loss, seen = pocket_training._loss, []
 
     def interrupted(*arguments):
-        seen.append(arguments[-1])
-        if seen == [0, 1, 2]:
+        seen.append(arguments)
+        if len(seen) == 3:
             raise KeyboardInterrupt
         return loss(*arguments)
 
-    monkeypatch.setattr(pocket_training, "_SAVE_EVERY", 2)
+    monkeypatch.setattr(training, "_SAVE_SECONDS", 0)
     monkeypatch.setattr(pocket_training, "_loss", interrupted)
     with pytest.raises(KeyboardInterrupt):
         train(pictures, tmp_path / "again", "--model", tiny_vae)
     with pytest.raises(SystemExit):
         train(pictures, tmp_path / "again", "--model", tiny_vae, "--seed", 1)
     train(pictures, tmp_path / "again", "--model", tiny_vae)
-    assert seen == [0, 1, 2, 2, 3]
+    assert len(seen) == 5
     assert weights(tmp_path / "again") == weights(pocket)
 
 
 def test_training_goes_on_once_a_damaged_picture_is_removed(
     pocket, pictures, tiny_vae, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(pocket_training, "_SAVE_EVERY", 1)
+    monkeypatch.setattr(training, "_SAVE_SECONDS", 0)
     folder = shutil.copytree(pictures, tmp_path / "pictures")
     (folder / "damaged.png").write_bytes(b"cut short")
     with pytest.raises(SystemExit):
@@ -99,10 +100,15 @@ def test_sixteen_bit_grey_trains_as_eight_bit_does(tmp_path):
     levels = data.camera()[:64, :64] // 2 * 2
     Image.fromarray(levels).save(tmp_path / "8.png")
     Image.fromarray(levels.astype("uint16") * 257).save(tmp_path / "16.png")
-    eight, sixteen = (
-        pocket_training._crop(tmp_path / f"{bits}.png", 32, default_rng(0)) for bits in (8, 16)
-    )
-    assert (eight - sixteen).abs().max() < 1.5 / 255
+    eight, sixteen = (np.int16(training._open(tmp_path / f"{bits}.png")) for bits in (8, 16))
+    assert abs(eight - sixteen).max() <= 1
+
+
+@pytest.mark.parametrize("option", [("--seed", "-1"), ("--seed", "many")])
+def test_a_recipe_that_cannot_train_is_refused(pictures, tmp_path, capsys, option):
+    with pytest.raises(SystemExit):
+        train(pictures, tmp_path / "model", *option)
+    assert "--seed: Input should be" in capsys.readouterr().err
 
 
 def test_fewer_steps_do_not_weaken_the_usual_edit(pocket):

@@ -12,23 +12,24 @@ def no_gpu(monkeypatch, tmp_path):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.version, "cuda", "13.0")
-    monkeypatch.setattr(device, "_DEVICE_FILES", tmp_path)
+    monkeypatch.setattr(device, "_ROOT", tmp_path)
 
 
 @pytest.mark.parametrize(
     ("card", "variables", "stops"),
     [
         (False, {}, False),
-        (True, {}, True),
-        (True, {"UVCG_DEVICE": "cpu"}, False),
-        (True, {"CUDA_VISIBLE_DEVICES": ""}, False),
-        (True, {"SLURM_JOB_ID": "1"}, False),
+        ("dev/nvidia0", {}, True),
+        ("usr/lib/wsl/lib/nvidia-smi", {}, True),
+        ("dev/nvidia0", {"UVCG_DEVICE": "cpu"}, False),
+        ("dev/nvidia0", {"CUDA_VISIBLE_DEVICES": ""}, False),
+        ("dev/nvidia0", {"SLURM_JOB_ID": "1"}, False),
         (False, {"SLURM_JOB_ID": "1", "SLURM_JOB_GPUS": "0"}, True),
     ],
 )
 def test_only_a_gpu_meant_for_this_process_stops_it(monkeypatch, tmp_path, card, variables, stops):
     if card:
-        (tmp_path / "nvidia0").touch()
+        (tmp_path / card).mkdir(parents=True)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     if stops:
@@ -64,3 +65,13 @@ def test_the_description_names_device_and_precision(monkeypatch):
     monkeypatch.setenv("UVCG_DTYPE", "bfloat16")
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     assert describe_device() == "CPU (2 threads), bfloat16"
+
+
+def test_cuda_is_strictly_repeatable_only_inside_the_block(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":16:8")
+    with device.repeatable(strictly=False):
+        with device.repeatable():
+            assert not torch.is_deterministic_algorithms_warn_only_enabled()
+        assert torch.is_deterministic_algorithms_warn_only_enabled()
+    assert not torch.are_deterministic_algorithms_enabled()

@@ -89,3 +89,9 @@ def test_pickled_weights_are_never_loaded(tmp_path):
     torch.save(build_tiny_vae().state_dict(), tmp_path / "diffusion_pytorch_model.bin")
     with pytest.raises(InputError, match="safetensors"):
         load_encoder(str(tmp_path))
+
+
+def test_latents_pass_a_gradient_on(tiny_vae):
+    frames = torch.rand(2, 3, 16, 16, requires_grad=True)
+    load_encoder(tiny_vae).latents(frames).square().sum().backward()
+    assert frames.grad.abs().sum() > 0

@@ -98,14 +98,21 @@ def test_smooth_places_get_less_of_the_budget():
 
 
 @pytest.mark.weights
-@pytest.mark.parametrize(("countermeasure", "shape"), [("none", "edges-fine"), ("upload", "edges")])
-def test_one_pass_takes_more_from_an_edit_than_the_best_pattern(countermeasure, shape):
+def test_one_pass_takes_more_from_an_edit_than_the_best_pattern():
     suite = load_suite("quick", settings={"only": ["plant"], "size": 96, "frames": 2})
     clip = next(gather_footage(suite)).pixels()
-    ours, _ = run_protector("uvcg-instant", clip, robust=countermeasure == "upload")
-    pattern, _ = run_protector("pattern", clip, shape=shape)
-    to_ours, to_pattern = lost(clip, countermeasure, ours, pattern)
+    ours, _ = run_protector("uvcg-instant", clip)
+    pattern, _ = run_protector("pattern", clip, shape="edges-fine")
+    to_ours, to_pattern = lost(clip, "none", ours, pattern)
     assert to_ours > to_pattern
+
+
+@pytest.mark.weights
+def test_the_robust_pass_keeps_more_of_its_strength_after_an_upload():
+    clip = pan(frames=2, height=96, width=96)
+    plain, robust = (run_protector("uvcg-instant", clip, robust=each)[0] for each in (False, True))
+    to_plain, to_robust = lost(clip, "upload", plain, robust)
+    assert to_robust > max(to_plain, 0)
 
 
 @pytest.mark.weights

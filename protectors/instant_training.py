@@ -78,7 +78,8 @@ def _loss(
     readout = fit_readout(recipe.model)
     latents = load_encoder(recipe.model).posterior(seen)[0]
     loss = readout.shapes_left(latents, readout.scene(clean)).mean()
-    tempered = (_temper(torch.autograd.grad(loss, seen)[0]) * seen).mean() / budget + penalty
+    slope = _temper(torch.autograd.grad(loss, seen)[0])
+    tempered: Tensor = (slope * seen).mean() / budget + penalty
     return loss.detach() + tempered - tempered.detach()
 
 

@@ -90,7 +90,7 @@ class Training:
 
     def fit(self, network: nn.Module, draw_loss: Callable[[np.random.Generator], Tensor]) -> None:
         """Take the remaining updates, at a learning rate that ends at zero."""
-        large, small = [], []
+        large, small = list[Tensor](), list[Tensor]()
         for each in network.parameters():
             (large if each.ndim > 1 and min(each.flatten(1).shape) > 8 else small).append(each)
         groups = list(grouped(large, lambda each: each.shape).values())

@@ -99,7 +99,7 @@ def protect(
     if result.previewed or any(delivery.model is not None for delivery in deliveries):
         remedies = {
             "--strength high, which shows more": request.preset and strength != "high",
-            "a much longer --time": request.leaves_steps_open,
+            "a much longer --time": result.is_short_of_time,
         }
         if advice := ", or ".join(remedy for remedy, helps in remedies.items() if helps):
             lines += [f"For more protection, try {advice}."]

@@ -20,6 +20,7 @@ from uvcg.harness.models.resident import release_models
 from uvcg.harness.protect.inputs import Inputs, many_inputs, one_input
 from uvcg.harness.protect.job import (
     METHODS,
+    TRIAL_FRAMES,
     Job,
     Request,
     Tell,
@@ -43,7 +44,6 @@ _PLANNED_SHARE = 0.85
 """The share of the time limit that is planned. The rest is for the estimate's error."""
 _MEASURING_SHARE = 0.15
 """The share of the time limit for measuring a batch. One output is measured in any case."""
-_TRIAL_FRAMES = 8
 _TRIAL_STEPS = 3
 """One would mislead, since a robust protector takes each step at a scale of its own."""
 
@@ -73,6 +73,8 @@ class BatchResult:
     planned: Sequence[Mapping[str, object]] = ()
     deliveries: Sequence[Delivery] = ()
     previewed: Findings | None = None
+    is_short_of_time: bool = False
+    """Whether a longer `time` would have bought more steps."""
 
 
 def protect(
@@ -154,7 +156,7 @@ def _carry_out(
             check_output(job.output, Path(kept), request.overwrite, job.count)
         if job.kind in MOVIE_KINDS:  # Tiny frames show whether it holds the timing and sound.
             tiny = repeat(np.zeros((16, 16, 3), np.uint8), job.count)
-            inputs.attempt(job.clip, job.write_trial, tiny)
+            inputs.attempt(job.clip, job.write_trial, tiny, tell)
 
     if len(pending) < len(jobs):
         tell(f"An earlier run has finished {counted(len(jobs) - len(pending), 'output')}.")
@@ -180,7 +182,8 @@ def _carry_out(
     # After a failure the notes stay, so that a repeat protects only what is missing.
     for job in [] if inputs.failed else jobs:
         job.notes.discard()
-    return BatchResult(inputs.failed, seconds, deliveries=deliveries)
+    is_short = request.leaves_steps_open and steps < _MOST_STEPS
+    return BatchResult(inputs.failed, seconds, deliveries=deliveries, is_short_of_time=is_short)
 
 
 def _fit_to_time(
@@ -198,13 +201,13 @@ def _fit_to_time(
     if not typical.is_control:
         seconds = _time_measuring(typical)
         measured = int(np.clip(_MEASURING_SHARE * request.time / seconds, 1, len(jobs)))
-    seconds = seconds * measured + _time_pass(typical) * sum(job.count for job in pending)
+    seconds = seconds * measured + _time_pass(typical, tell) * sum(job.count for job in pending)
     pixels = sum(math.prod(job.view_size) * job.frames_left for job in pending)
     if request.leaves_steps_open:
         step = _time_step(typical, _MOST_STEPS) * pixels
         spare = _PLANNED_SHARE * request.time - (perf_counter() - start) - seconds
-        chosen = (job.earlier["steps"] for job in jobs if job.is_begun)
-        steps = next(chosen, int(np.clip(spare // step, 0, _MOST_STEPS)))
+        chosen = [job.earlier["steps"] for job in jobs if job.is_begun]
+        steps = chosen[0] if chosen else int(np.clip(spare // step, 0, _MOST_STEPS))
         seconds += steps * step
     elif not typical.is_single_pass:
         try:
@@ -243,16 +246,16 @@ def _time_measuring(job: Job) -> float:
     return seconds * (6 if job.request.with_patterns else 4)
 
 
-def _time_pass(job: Job) -> float:
+def _time_pass(job: Job, tell: Tell) -> float:
     """The seconds for each frame to be read, protected unless that takes steps, and written."""
-    count = min(job.count, _TRIAL_FRAMES)
+    count = min(job.count, TRIAL_FRAMES)
     run = job.run(lambda: islice(job.frames(), count), count)
     frames = run.frames()
     if job.is_single_pass:
         warm_up(run)
         frames = (frame for frame, _ in protect_views(run, job.edit_size))
     start = perf_counter()
-    job.write_trial(frames)
+    job.write_trial(frames, tell)
     return (perf_counter() - start) / count
 
 

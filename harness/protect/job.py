@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
@@ -51,6 +52,7 @@ Tell = Callable[[str | tuple[float, str] | Path], None]
 """Takes a line for the user, progress as (share done, activity), or a hidden file being written."""
 
 METHODS = DEFAULTS["protect"]
+TRIAL_FRAMES = 8
 _MOST_GROWTH = 2.7
 """At a `strength`, a lossy file may be this many times as large. Sound comes on top."""
 _TRIAL_SIDE, _STRIP = 160, 2048
@@ -176,8 +178,12 @@ class Job:
 
     @cached_property
     def trial_view(self) -> Pixels:
-        """What the machine is timed on: the first view, or on a CPU only its corner."""
-        view = shrink(next(self.frames()), self.request.edit_size)
+        """What the machine is timed on: a view, or on a CPU only its corner.
+
+        It is the last of the trial's frames, so that damage in any of them shows here first.
+        """
+        (frame,) = deque(islice(self.frames(), TRIAL_FRAMES), maxlen=1)
+        view = shrink(frame, self.request.edit_size)
         return view[:_TRIAL_SIDE, :_TRIAL_SIDE] if device().type == "cpu" else view
 
     def frames(self, alpha: bool = False) -> Iterator[Pixels]:
@@ -195,11 +201,12 @@ class Job:
         method, name = self.protector.method, self.clip.name
         return ProtectorRun(method, name, count, frames, target, request.budget, request.seed)
 
-    def write_trial(self, frames: Iterable[Pixels]) -> None:
-        """Encode frames as the output would hold them, and keep nothing."""
-        with TemporaryDirectory() as folder:
-            name = "" if self.kind == "folder" else self.path.name
-            write_clip(f"{folder}/{name}", frames, self.clip)
+    def write_trial(self, frames: Iterable[Pixels], tell: Tell) -> None:
+        """Encode frames as the output would hold them, in a private folder, and keep nothing."""
+        with TemporaryDirectory(".partial") as folder:
+            tell(Path(folder))
+            name = "frames" if self.kind == "folder" else self.path.name
+            write_clip(Path(folder, name), frames, self.clip)
 
     def in_words(self) -> list[str]:
         """What will be done, and whatever the output will not keep."""
@@ -270,11 +277,8 @@ class Job:
 
 def bytes_in(path: Path) -> int:
     """The size of a file, or of a folder of frames."""
-    return (
-        sum(file.lstat().st_size for file in path.iterdir())
-        if path.is_dir()
-        else path.stat().st_size
-    )
+    files = path.iterdir() if path.is_dir() else [path]
+    return sum(file.stat().st_size for file in files if file.is_file())
 
 
 def _content_digest(path: Path) -> str:

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from support.processes import command, wait_for
 from uvcg.harness.media.clip import open_clip, read_clip
 from uvcg.harness.media.write import write_clip
 from uvcg.harness.protect.job import METHODS, Request, enlarge_protection, shrink
+from uvcg.harness.run.protection import Journal
 from uvcg.harness.store.cache import lock
 from uvcg.protectors.uvcg_instant import InstantUVCG
 
@@ -194,6 +196,7 @@ def test_one_pass_is_made_and_measured_even_where_it_does_not_fit(workspace, mod
     assert workspace.uvcg("protect", "odd.mkv", "-o", "safe.mp4", *model, "--time", 0.01) == 0
     assert "which is more than" in workspace.stderr
     assert "See for yourself" in workspace.stdout
+    assert "longer --time" in workspace.stdout
     assert open_clip("safe.mp4").shape() == (9, 46, 62, 3)
     assert uvcg.score("odd.mkv", "safe.mp4", ["psnr"])["psnr"] > 20
 
@@ -272,6 +275,34 @@ def test_a_killed_command_resumes_with_its_steps_and_clears_its_hidden_file(work
     assert not list(workspace.path.glob(".safe*"))
     protect(workspace, "long.mkv", "whole/", *model, "--set", "steps=32")
     assert np.array_equal(read_clip("safe"), read_clip("whole"))
+
+
+def test_a_photo_that_was_protected_but_not_written_resumes(
+    workspace, model, unisolated, monkeypatch
+):
+    def add_and_stop(*arguments, add=Journal.add):
+        add(*arguments)
+        raise uvcg.InputError("the disk is full")
+
+    save_photos("in", ["a.png"])
+    arguments = ["protect", "in/a.png", *model, "-o", "safe.png", "--time", 10**6]
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "add", add_and_stop)
+        assert workspace.uvcg(*arguments) == 2
+    assert workspace.uvcg(*arguments) == 0
+    assert "Resuming after frame 1" in workspace.stderr
+    assert "longer --time" not in workspace.stdout, "it has taken the most steps already"
+
+
+def test_a_stop_while_the_machine_is_timed_leaves_no_frame(workspace, stop_at, monkeypatch):
+    (temporary := workspace.path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    workspace.edit_file("mine.py", "if has_begun and", "if")
+    stop_at("one", 3, dies=True)
+    assert workspace.uvcg("protect", "one.mkv", "-o", "safe/", *GRAIN) == 1
+    assert not unfinished(), "it stopped before the real work"
+    assert not list(temporary.rglob("*.png"))
 
 
 @pytest.mark.parametrize("protector", ["Grain", "Walk"])
@@ -394,6 +425,25 @@ def test_bad_files_are_named_and_the_rest_go_on(workspace):
     assert workspace.uvcg(*arguments) == 0
     assert files_in("out") == ["a.jpg", "b.jpg", "c.jpg"]
     assert not unfinished()
+
+
+def test_damage_early_in_the_longest_clip_does_not_stop_a_batch(workspace):
+    save_photos("in", ["a.jpg"])
+    save_photos("in/clip", ["00000.jpg", "00001.jpg"])
+    os.truncate("in/clip/00001.jpg", 700)
+    assert workspace.uvcg("protect", "in", "-o", "out/", "--protector", "noise") == 1
+    assert files_in("out") == ["a.jpg"]
+
+
+def test_linked_frames_give_the_same_file_as_the_frames_themselves(workspace):
+    write_clip("frames/", pan(frames=4, height=96, width=96))
+    shutil.copytree(workspace.path / "frames", "links", copy_function=os.symlink)
+    real, linked = (
+        uvcg.protect(name, f"{name}.mp4", "none", strength="medium", quiet=True)
+        for name in ("frames", "links")
+    )
+    assert linked.growth == real.growth
+    assert linked.output.read_bytes() == real.output.read_bytes()
 
 
 @pytest.mark.parametrize("output", ["b.png", "b.mkv", "b.jpg"])

@@ -21,7 +21,7 @@ def peak_gigabytes(frames: int, size: tuple[int, int], output: str, *options: st
     # Another process draws the clip, because a child's peak starts from its parent's.
     with TemporaryDirectory() as path:
         (clip := Path(path, "clip")).mkdir()
-        command = [sys.executable, "-c", DRAW, clip, str(frames), *map(str, size)]
+        command = [sys.executable, "-c", DRAW, str(clip), str(frames), *map(str, size)]
         subprocess.run(command, check=True)
         uvcg = Path(sys.executable).with_name("uvcg")
         child = subprocess.Popen(

@@ -9,6 +9,7 @@ Times are CPU seconds. It exits with 1 if a goal is missed.
 
 import os
 import subprocess
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -73,9 +74,11 @@ def strengths(files: list[Path], only: str = "", steps: int = 0, frames: int = 8
     print("| Strength | Change | In the file | Pattern | Uploaded | Pattern | Most growth |")
     missed = False
     for strength in [only] if only else METHODS["strengths"]:
-        options = {"strength": strength, "frames": frames, "parameters": {"steps": steps}}
+        protect = partial(
+            uvcg.protect, strength=strength, frames=frames, parameters={"steps": steps}, quiet=True
+        )
         with TemporaryDirectory() as folder:
-            done = [uvcg.protect(f, Path(folder, f.name), quiet=True, **options) for f in files]
+            done = [protect(file, Path(folder, file.name)) for file in files]
         rows = [
             (d.visibility, r.in_file, r.pattern_in_file, r.after_upload, r.pattern_after_upload)
             for d in done

@@ -296,9 +296,10 @@ def test_a_photo_that_was_protected_but_not_written_resumes(
 
 def test_a_stop_while_the_machine_is_timed_leaves_no_frame(workspace, stop_at, monkeypatch):
     (temporary := workspace.path / "temporary").mkdir()
-    monkeypatch.setenv("TMPDIR", str(temporary))
-    monkeypatch.setattr(tempfile, "tempdir", None)
-    workspace.edit_file("mine.py", "if has_begun and", "if")
+    # TMPDIR would come too late for the worker, so the plugin moves the folder.
+    monkeypatch.setattr(tempfile, "tempdir", tempfile.tempdir)
+    moved = f"import tempfile\ntempfile.tempdir = {str(temporary)!r}"
+    Path("mine.py").write_text(moved + PLUGINS.replace("if has_begun and", "if"))
     stop_at("one", 3, dies=True)
     assert workspace.uvcg("protect", "one.mkv", "-o", "safe/", *GRAIN) == 1
     assert not unfinished(), "it stopped before the real work"

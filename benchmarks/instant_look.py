@@ -45,7 +45,7 @@ def main() -> None:
         rows = [[edit(editor, frame) for frame in frames] for editor in EDITORS]
         save([frames, *rows], folder / f"instant-{name}.jpg")
         if name == "cockatoo":
-            save([[frames[0], rows[1][0], frames[-1], rows[1][-1]]], folder / "example.jpg")
+            save([[frames[0], rows[1][0], frames[-1], rows[1][-1]]], folder / "example.png")
         for number, label in list(enumerate(COLUMNS))[1:]:
             scores = [f"PSNR {compare('psnr', frames[0], frames[number]):.1f}"]
             for (editor, _), edits in zip(EDITORS, rows, strict=True):

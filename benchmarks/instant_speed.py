@@ -15,8 +15,8 @@ from uvcg.harness.suite.footage import gather_footage
 from uvcg.harness.suite.load import load_suite
 
 FRAMES, ALGORITHM_STEPS = 8, 200
-TARGETS = [(96, 2, 100), (96, 3, None), (512, 0, 10_000)]
-"""The frames' side, the number of steps, and the least speed-up, if there is a goal for it."""
+TARGETS = [(96, 2, 100), (512, 0, 10_000)]
+"""The frames' side, the number of steps, and the least speed-up."""
 
 
 def seconds_a_frame(side: int, steps: int) -> float:
@@ -40,10 +40,10 @@ def main() -> int:
         print(
             f"{side}×{side}, {steps} steps: {ours:.3f} s a frame, against {step:.3f} s for a "
             f"plain step. {speedup:,.0f}× less time (projected).",
-            f"The target is {least:,}×." if least else "",
+            f"The target is {least:,}×.",
             flush=True,
         )
-        missed |= speedup < (least or 0)
+        missed |= speedup < least
     return int(missed)
 
 

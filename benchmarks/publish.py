@@ -32,6 +32,8 @@ INVITED = "table-1"
 """The suite that stands beside them with the paper's figures, until it has results of its own."""
 SHOWN_ROWS = 5
 """The rows of a headline that a page of the documentation shows."""
+ALWAYS_SHOWN = frozenset({BEST_PATTERN, "UVCG"})
+"""These stay in view wherever they rank, since a defence has to beat them."""
 
 _TABLE = re.compile(r"(<!-- table: (results/[\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -59,8 +61,7 @@ def page_with_tables(page: Path) -> str:
     def table(marked: re.Match[str]) -> str:
         tables = Tables(build_leaderboard(published(REPOSITORY / marked[2]), None))
         headline = tables.headline(tables.families[0])
-        # The best pattern stays in view wherever it ranks, since a defence has to beat it.
-        leaders = sorted(headline.rows, key=lambda row: BEST_PATTERN not in row)[:SHOWN_ROWS]
+        leaders = sorted(headline.rows, key=ALWAYS_SHOWN.isdisjoint)[:SHOWN_ROWS]
         headline = replace(headline, rows=[row for row in headline.rows if row in leaders])
         return f"{marked[1]}{markdown_table(headline)}\n{marked[3]}"
 

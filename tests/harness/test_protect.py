@@ -143,7 +143,8 @@ def test_the_time_decides_the_steps_and_the_format_robust_unless_they_are_set(
     workspace, model, output, options, chosen
 ):
     plan = protect(workspace, "one.mkv", output, *model, *options, "--dry-run")
-    assert re.sub(r",?masking=[\d.]+", "", plan["protector"]).removesuffix("()") == chosen
+    strength = r",?(masking=[\d.]+|colour=False)"
+    assert re.sub(strength, "", plan["protector"]).removesuffix("()") == chosen
     assert not (workspace.path / output).exists()
     assert not unfinished()
 

@@ -28,9 +28,11 @@ EDITORS: list[Spec] = [("reconstruct", {"model": "sd-vae"}), SDEDIT]
 FACES = {"cockatoo": np.s_[..., 48:208, 112:272], "astronaut": np.s_[..., 64:192, 160:288]}
 
 
-def save(rows: list[list[Tensor]], path: Path) -> None:
+def save(rows: list[list[Tensor]], path: Path, shrinking: int = 1) -> None:
     sheet = torch.cat([torch.cat(row, 3) for row in rows], 2)
-    Image.fromarray(to_pixels(sheet)[0]).save(path, quality=90, subsampling="4:4:4")
+    Image.fromarray(to_pixels(sheet)[0]).reduce(shrinking).save(
+        path, quality=90, subsampling="4:4:4"
+    )
 
 
 @torch.no_grad()
@@ -45,7 +47,7 @@ def main() -> None:
         rows = [[edit(editor, frame) for frame in frames] for editor in EDITORS]
         save([frames, *rows], folder / f"instant-{name}.jpg")
         if name == "cockatoo":
-            save([[frames[0], rows[1][0], frames[-1], rows[1][-1]]], folder / "example.png")
+            save([[frames[0], rows[1][0], frames[-1], rows[1][-1]]], folder / "example.png", 2)
         for number, label in list(enumerate(COLUMNS))[1:]:
             scores = [f"PSNR {compare('psnr', frames[0], frames[number]):.1f}"]
             for (editor, _), edits in zip(EDITORS, rows, strict=True):

@@ -13,7 +13,7 @@ from uvcg.harness.models.encoder import load_encoder
 from uvcg.harness.suite.footage import gather_footage
 from uvcg.harness.suite.load import load_suite
 from uvcg.harness.util.files import file_digest
-from uvcg.harness.util.frames import to_frames
+from uvcg.harness.util.frames import to_frames, to_pixels
 from uvcg.metrics.scene import SceneLost
 from uvcg.protectors.eraser import shipped_weights
 from uvcg.protectors.erasure import shrink
@@ -137,8 +137,11 @@ def test_robust_steps_gain_strength_after_an_upload():
     before, after = (
         run_protector("uvcg-instant", clip, steps=steps, robust=True)[0] for steps in (0, 8)
     )
-    to_before, to_after = lost(clip, "upload", before, after)
-    assert to_after > 1.2 * to_before
+    # An edit of so small a clip is mostly chance, so this reads the latents.
+    upload = registry.create("countermeasure", "upload").apply
+    received = [to_pixels(upload(to_frames(each), 0)) for each in (clip, before, after)]
+    whole, one_pass, stepped = (left("sd-vae", received[0], each) for each in received)
+    assert whole - stepped > 1.2 * (whole - one_pass) > 0
 
 
 def test_robust_steps_keep_the_contract(tiny_vae):

@@ -108,7 +108,7 @@ def attack(clean: Tensor, steps: int) -> Tensor:
     def gradient(frame: Tensor, step: int) -> Tensor:
         with torch.enable_grad():
             edited = edit(frame := frame.detach().requires_grad_())
-            kept = shapes_kept(edited, clean).maximum(shapes_kept(edited, frame))
+            kept = shapes_kept(edited, clean, frame)
         return torch.autograd.grad(kept, frame)[0]
 
     window = window_of(clean)

@@ -11,21 +11,29 @@ from uvcg.harness.util.errors import IncompatibleError, InputError
 from uvcg.harness.util.shapes import brightness, gaussian_blur, is_flat
 from uvcg.harness.util.terms import Direction, Scope
 
-CELLS = (4, 8, 16)
+CELLS = (2, 4, 8, 16)
 """The sides, in pixels, of the squares whose brightness is compared, where two fit in a frame."""
 LEAST_KEPT = 0.15
 """A clean edit that keeps less is so close to an unrelated picture that nothing is left to lose."""
 _MIN_SIDE = 16
 _DETAIL_SIGMA, _NEIGHBOURHOOD_SIGMA = 1, 2
 """In cells."""
+_FADING = 0.25
+"""A shape with a quarter of its contrast, or a sixteenth of its variance, counts as half."""
+_BOLD = 0.1
+"""The contrast at which a shape has half of the greatest weight."""
 
 
-def shapes_kept(frames: Tensor, scene: Tensor) -> Tensor:
-    """For each of the frames (T, 3, H, W), the share of the scene's shapes that it shows, (T,).
+def shapes_kept(frames: Tensor, *scenes: Tensor) -> Tensor:
+    """For each of the frames (T, 3, H, W), the share of a scene's shapes that it shows, (T,).
 
-    The correlation is local and squared, so that an inverted picture still counts, and places of
-    opposite sign cannot cancel.
+    At each scale, the scene that it shows most of counts.
     """
+    return torch.stack([_by_scale(frames, scene) for scene in scenes]).amax(0).mean(0)
+
+
+def _by_scale(frames: Tensor, scene: Tensor) -> Tensor:
+    """The correlation is local and squared, so that places of opposite sign cannot cancel."""
     shares = []
     for cell in (cell for cell in CELLS if 2 * cell <= min(scene.shape[2:])):
         own, theirs = (_detail(brightness(clip, cell)) for clip in (frames, scene))
@@ -34,9 +42,12 @@ def shapes_kept(frames: Tensor, scene: Tensor) -> Tensor:
             for product in (own * own, theirs * theirs, own * theirs)
         )
         correlation = covariance.square() / (own_variance * variance + 1e-16)
-        contrast = variance.sqrt() + 1e-8
-        shares.append((contrast * correlation).sum((1, 2, 3)) / contrast.sum((1, 2, 3)))
-    return torch.stack(shares).mean(0)
+        # The correlation alone would find a whole scene in a grey blur that shows its outline.
+        strength = ((own_variance + 1e-16) / (variance + 1e-16)).clamp(max=1) ** _FADING
+        # A subject's outline counts for more than a road's grain, but a caption not for all.
+        weight = variance / (variance + _BOLD**2) + 1e-12
+        shares.append((weight * correlation * strength).sum((1, 2, 3)) / weight.sum((1, 2, 3)))
+    return torch.stack(shares)
 
 
 def _detail(cells: Tensor) -> Tensor:
@@ -44,8 +55,8 @@ def _detail(cells: Tensor) -> Tensor:
 
 
 def _has_shapes(scene: Tensor) -> Tensor:
-    """Which frames have anything to keep."""
-    return ~is_flat(brightness(scene, min(CELLS)))
+    """Which frames have anything to keep. Cells of 4 average out the grain of a blank one."""
+    return ~is_flat(brightness(scene, 4))
 
 
 def _mean(shares: list[Tensor]) -> float:
@@ -57,12 +68,14 @@ def _mean(shares: list[Tensor]) -> float:
 class SceneKept(StreamingMetric):
     """The share of one clip's shapes that can be read from the other: 0 is none, 1 is all.
 
-    It takes the detail of both clips' brightness in cells of 4, 8 and 16 pixels, and their squared
-    correlation around each cell. That is averaged with the scene's local contrast as the weight,
-    and then over the scales and frames. An unrelated picture scores below 0.1.
+    It takes the detail of both clips' brightness in cells of 2, 4, 8 and 16 pixels, and their
+    squared correlation around each cell. Where the other clip is fainter, that is multiplied by
+    the square root of the share of contrast that is left. It is averaged with more weight on the
+    scene's bold shapes, and then over scales and frames. An unrelated picture scores below 0.1.
+    Captions and black bars are shapes too, so crop them.
     """
 
-    version = 1
+    version = 2
     stronger: ClassVar[Direction] = "lower"
     min_side: ClassVar[int] = _MIN_SIDE
 
@@ -78,11 +91,11 @@ class SceneLost(StreamingMetric):
     """The share of the scene that an edit loses to the protection: 0 is none, 1 is all.
 
     It is 1 − (what the protected clip's edit keeps) / (what the clean clip's edit keeps). The first
-    is taken against the clean frame or the protected one, whichever gives more, so that a visible
-    change which the editor merely copies earns nothing.
+    is taken against the clean frame or the protected one, whichever gives more at each scale, so
+    that a visible change which the editor merely copies earns nothing.
     """
 
-    version = 1
+    version = 2
     role = "scene"
     scope: ClassVar[Scope] = "edit"
     stronger: ClassVar[Direction] = "higher"
@@ -95,10 +108,7 @@ class SceneLost(StreamingMetric):
                 raise InputError("scene-lost compares two edits: run a suite that has an editor")
             counted = _has_shapes(part.reference_input)
             without.append(shapes_kept(part.reference, part.reference_input)[counted])
-            kept = (
-                shapes_kept(part.other, clip) for clip in (part.reference_input, part.other_input)
-            )
-            despite.append(torch.maximum(*kept)[counted])
+            despite.append(shapes_kept(part.other, part.reference_input, part.other_input)[counted])
         if (clean := _mean(without)) < LEAST_KEPT:
             raise IncompatibleError(f"the clean clip's edit keeps only {clean:.2f} of the scene")
         return 1 - _mean(despite) / clean

@@ -23,11 +23,29 @@ def lost(edit, protected=SCENE, clean=SCENE, clean_edit=None):
 
 @pytest.mark.parametrize(
     "copy",
-    [SCENE, 1 - SCENE, 0.5 + 0.05 * SCENE],
-    ids=["itself", "inverted", "faint"],
+    [SCENE, 1 - SCENE, 2 * SCENE - 0.5],
+    ids=["itself", "inverted", "bolder"],
 )
 def test_a_copy_keeps_the_whole_scene(copy):
     assert kept(copy) == pytest.approx(1, abs=1e-3)
+
+
+def test_a_faded_copy_keeps_the_square_root_of_its_contrast():
+    assert kept(GREY.lerp(SCENE, 0.25)) == pytest.approx(0.5, abs=1e-3)
+
+
+def test_a_faded_edit_loses_the_scene_unless_the_protected_clip_was_as_faded():
+    faded = GREY.lerp(SCENE, 0.25)
+    assert lost(faded) == pytest.approx(0.5, abs=1e-3)
+    assert lost(faded, protected=faded) == pytest.approx(0, abs=1e-3)
+
+
+def test_a_subject_counts_for_more_than_the_grain_around_it():
+    def among_grain(seed):
+        noise = torch.randn(1, 1, 128, 128, generator=torch.Generator().manual_seed(seed))
+        return torch.cat([SCENE, GREY + 0.03 * noise, GREY + 0.03 * noise.mT], dim=3)
+
+    assert kept(among_grain(1), among_grain(0)) > 0.95
 
 
 def test_colour_and_fine_grain_hardly_count():
@@ -57,8 +75,10 @@ def test_a_visible_change_that_the_editor_copies_earns_nothing():
     assert lost(defaced, protected=defaced) == pytest.approx(0, abs=1e-3)
 
 
-def test_a_flat_frame_is_left_out():
-    clip, edit = torch.cat([GREY, SCENE]), SCENE.lerp(OTHER, 0.6)
+@pytest.mark.parametrize("grain", [0, 3])
+def test_a_flat_frame_is_left_out(grain):
+    noise = torch.randn(1, 1, 128, 128, generator=torch.Generator().manual_seed(0))
+    clip, edit = torch.cat([GREY + grain / 255 * noise, SCENE]), SCENE.lerp(OTHER, 0.6)
     assert lost(torch.cat([OTHER, edit]), clip, clip) == pytest.approx(lost(edit))
 
 

@@ -6,6 +6,7 @@ model stand two baselines: the autoencoder's round trip, and a Gaussian prior wi
 """
 
 import argparse
+import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -31,7 +32,8 @@ from uvcg.harness.util.files import digest, file_digest
 from uvcg.harness.util.frames import to_frames, to_pixels
 from uvcg.metrics.scene import SceneKept
 
-STEPS = 100
+STEPS_RUN = 10
+"""As in `sdedit` on frames of 512×512. With many more, a pocket model keeps too little."""
 
 
 def through_model(editor: SDEdit, posterior: Posterior) -> Tensor:
@@ -81,8 +83,8 @@ def encoded(model: str, given: Path, work: Path) -> Posterior:
 def predicted(name: str, editor: SDEdit, given: Path, work: Path) -> Path:
     """The file of a predicted edit, which is made only once."""
     weights = [each.describe() for each in editor.checkpoints()] if name == "model" else None
-    strength = None if name == "round-trip" else editor.strength
-    key = digest(weights, encoder_fingerprint(editor.model), strength, file_digest(given))
+    settings = None if name == "round-trip" else (editor.strength, editor.steps)
+    key = digest(weights, encoder_fingerprint(editor.model), settings, file_digest(given))
     if not (file := work / f"{name}-{key[:16]}.png").exists():
         latents = PREDICTORS[name](editor, encoded(editor.model, given, work))
         height, width = read_clip(given).shape[1:3]
@@ -109,7 +111,8 @@ def main() -> None:
         clean, given, real = (
             options.folder / case / f"{role}.png" for role in ("clean", "given", "edit")
         )
-        editor = SDEdit(model=options.model, steps=STEPS, strength=strength)
+        steps = math.ceil(STEPS_RUN / strength)
+        editor = SDEdit(model=options.model, steps=steps, strength=strength)
         edits = {name: predicted(name, editor, given, options.work) for name in options.only}
         scores = map(partial(kept, clean), [real, *edits.values()])
         is_protected = not torch.equal(read(clean), read(given))

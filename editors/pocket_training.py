@@ -24,11 +24,11 @@ from uvcg.harness.models.training import Training, TrainingRecipe, train_by_comm
 from uvcg.harness.models.vae import load_autoencoder
 from uvcg.harness.util.frames import to_frames
 
-RECIPE = TrainingRecipe(squares=1927, side=128, updates=3000, batch=32)
+RECIPE = TrainingRecipe(squares=1927, side=256, updates=3000, batch=16)
 
 _CONTEXT_WIDTH = 8
-_MOST_ZOOM = 4
-"""A square of 128 pixels then shows detail as large as it is in a frame of 512×512."""
+_MOST_ZOOM = 2
+"""A square of 256 pixels then shows detail as large as it is in a frame of 512×512."""
 _ENCODED_TOGETHER = 8
 
 
@@ -62,7 +62,7 @@ def _network(channels: int) -> Any:
     unet = UNet2DConditionModel(
         in_channels=channels,
         out_channels=channels,
-        block_out_channels=(48, 64, 96),
+        block_out_channels=(64, 96, 128),
         down_block_types=("DownBlock2D", "CrossAttnDownBlock2D", "DownBlock2D"),
         up_block_types=("UpBlock2D", "CrossAttnUpBlock2D", "UpBlock2D"),
         layers_per_block=1,
@@ -89,9 +89,9 @@ def _loss(
     unet: Any, scheduler: Any, latents: Tensor, batch: int, random: np.random.Generator
 ) -> Tensor:
     clean = latents[random.integers(len(latents), size=batch).tolist()]
-    if batch % 4 == 0 and random.random() < 0.5:
-        # In squares of four, the deepest layers also see places that are far from any border.
-        clean = torch.cat(torch.cat(clean.chunk(2), dim=2).chunk(2), dim=3)
+    if clean.shape[2] % 2 == 0 and random.random() < 0.25:
+        # In quarters, as in a small frame, every place is near a border.
+        clean = torch.cat(torch.cat(clean.chunk(2, dim=2)).chunk(2, dim=3))
     noise = torch.from_numpy(random.standard_normal(clean.shape, np.float32)).to(device())
     # Edits start from little noise, so the lower of two draws is taken. Inversion needs the rest.
     drawn = random.integers(len(scheduler), size=(2, len(clean))).min(axis=0)

@@ -115,6 +115,13 @@ def test_fewer_steps_do_not_weaken_the_usual_edit(pocket):
     assert {SDEdit(model=str(pocket), steps=steps).timesteps(12)[0] for steps in (2, 50)} == {81}
 
 
+@pytest.mark.parametrize(
+    ("model", "starts"), [("pocket-sd", [81, 121, 181]), ("pocket-sdxl", [41, 61, 101])]
+)
+def test_each_model_and_size_has_its_own_strength(model, starts):
+    assert [SDEdit(model=model).timesteps(side)[0] for side in (12, 32, 64)] == starts
+
+
 @pytest.mark.parametrize("kind", [SDEdit, TokenFlow])
 def test_an_editor_keeps_the_contract_and_ignores_the_prompt(kind, pocket):
     editor, frames = kind(model=str(pocket), steps=3), to_frames(pan(frames=3, height=37, width=56))

@@ -57,18 +57,18 @@ def protect(spec: Spec, clean: Pixels, target: Pixels | None) -> Pixels:
     return np.concatenate([window for window, _ in protected_windows(run, None)])
 
 
-def edit(spec: Spec, frames: Tensor) -> Tensor:
+def edit(spec: Spec, frames: Tensor, seed: int = 0) -> Tensor:
     """An editor's result, with no prompt."""
     editor = registry.create("editor", *spec)
-    return _rounded(editor.edit(editor.prepare(frames, "", 0), Prompt(text=""), 0))
+    return _rounded(editor.edit(editor.prepare(frames, "", seed), Prompt(text=""), seed))
 
 
-def lost(editor: Spec = SDEDIT, countermeasure: Spec = ("none", {})) -> Measure:
+def lost(editor: Spec = SDEDIT, countermeasure: Spec = ("none", {}), seed: int = 0) -> Measure:
     """`scene-lost` under an editor, after a countermeasure."""
 
     def received_and_edited(frames: Tensor) -> tuple[Tensor, Tensor]:
         received = _rounded(registry.create("countermeasure", *countermeasure).apply(frames, 0))
-        return received, edit(editor, received)
+        return received, edit(editor, received, seed)
 
     once = cache(received_and_edited)
 
@@ -99,6 +99,7 @@ TABLES: dict[str, dict[str, Measure]] = {
         str(scale): lost(SDEDIT, ("upload", {"scale": scale})) for scale in (0.6, 0.75, 0.9, 1.0)
     },
     "purifiers": {name: lost(SDEDIT, (name, {})) for name in (*PURIFIERS, "autoencoder")},
+    "seeds": {str(seed): lost(seed=seed) for seed in range(4)},
     "visibility": {name: partial(compare, name) for name in ("psnr", "lpips-vgg", "flicker")},
 }
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from uvcg.harness.models.device import device
+from uvcg.harness.models.device import device, gradient_dtype
 from uvcg.harness.models.resident import resident
 from uvcg.harness.util.errors import InputError
 from uvcg.harness.util.frames import pad_to_multiple
@@ -59,9 +59,11 @@ class Eraser(nn.Module):
         detail = _channels_last(6 * (patches - patches.mean(2, keepdim=True)).flatten(1, 2))
         outline = _outline(frames, reach)
         cells = _channels_last(functional.pixel_unshuffle(outline, 2))
-        hidden = self.before(self.from_detail(detail.tanh()) + self.from_outline(cells))
-        hidden = self.after(hidden + self.far(hidden))
-        painted = self.paint(hidden).addcmul(self.cancel(hidden) - 0.3, detail)
+        with torch.autocast(frames.device.type, torch.bfloat16, gradient_dtype() == torch.bfloat16):
+            hidden = self.before(self.from_detail(detail.tanh()) + self.from_outline(cells))
+            hidden = self.after(hidden + self.far(hidden))
+            paint, cancel = self.paint(hidden), self.cancel(hidden)
+        painted = paint.float().addcmul(cancel.float() - 0.3, detail)
         # The opposite of the frame's edges is a good first guess, which it need not learn.
         edges = functional.interpolate(0.5 * outline[:, :1], scale_factor=4, mode="bilinear")
         scores = functional.pixel_shuffle(painted.contiguous(), _PATCH) - edges

@@ -1,5 +1,6 @@
 """What `uvcg-instant`'s training and steps share: the perturbation's limits, and the upload."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,16 +10,17 @@ from torch.nn import functional
 
 from uvcg.harness.media.codec import transcode
 from uvcg.harness.util.frames import pad_to_multiple, to_frames, to_pixels
-from uvcg.harness.util.shapes import brightness
+from uvcg.harness.util.shapes import brightness, gaussian_blur
 from uvcg.protectors.descent import local_mean, quieten
 
 SMALLEST_SCALE = 0.6
 """The most that an upload is expected to shrink each side to."""
+LARGE_SCALE, LARGE_EVERY = 2, 3
+"""A site serves a phone's picture at about twice an editor's size. One upload in three is such."""
 
-_LOUDNESS = 0.85
+_LOUDNESS = 0.84
 """About the root mean square of `uvcg`'s perturbation, as a share of ε."""
-_SMOOTH, _BUSY = 1 / 255, 3 / 255
-"""The mean size of fine detail up to which a cell hides nothing, and from which it hides all."""
+_CELL, _FULL_CONTRAST = 4, 0.22
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,13 @@ class Allowance:
 
     @classmethod
     def of(cls, frames: Tensor, budget: float, masking: float) -> Self:
-        """Within ε and the range of pixels, less the share `masking` of ε in smooth places."""
+        """Within ε and the range of pixels, less the share `masking` of ε where it is flat."""
         count, _, height, width = frames.shape
         reach = frames.new_tensor(budget).expand(count, 1, height, width)
         if masking:
-            share = 1 - masking * (1 - local_mean(_busyness(frames), 3))
-            reach = _enlarge(budget * share, 8)[..., :height, :width]
+            cells = budget * (1 - masking * (1 - _hiding(frames)))
+            reach = functional.interpolate(cells, scale_factor=_CELL, mode="bilinear")
+            reach = reach[..., :height, :width]
         return cls(reach, -frames.minimum(reach), (1 - frames).minimum(reach), budget)
 
     def fit(self, change: Tensor) -> Tensor:
@@ -50,34 +53,37 @@ class Allowance:
         return self.fit((scores if colour else scores.mean(1, keepdim=True)).tanh() * self.reach)
 
 
-def _busyness(frames: Tensor) -> Tensor:
-    """How well each cell of 8×8 pixels hides a perturbation, from 0 to 1, as (T, 1, H/8, W/8)."""
-    grey = pad_to_multiple(frames.mean(1, keepdim=True), 8)
-    detail = (grey - _enlarge(functional.avg_pool2d(grey, 4), 4)).abs()
-    return ((functional.avg_pool2d(detail, 8) - _SMOOTH) / (_BUSY - _SMOOTH)).clamp(0, 1)
+def _hiding(frames: Tensor) -> Tensor:
+    """How well each cell hides a perturbation, from 0 to 1: the more contrast, the better.
 
-
-def _enlarge(cells: Tensor, factor: int) -> Tensor:
-    enlarged: Tensor = functional.interpolate(cells, scale_factor=factor, mode="bilinear")
-    return enlarged
-
-
-def shrink(frames: Tensor, scale: float) -> Tensor:
-    """Bicubic with antialiasing, as the `resize` countermeasure is.
-
-    As two matrices, it has a gradient that every device computes, and that repeats exactly.
+    Strong outlines also carry the subject, so that is where a change of a given size takes most.
     """
+    cells = brightness(pad_to_multiple(frames, _CELL), _CELL)
+    contrast = gaussian_blur((cells - gaussian_blur(cells, 4)).square(), 1).sqrt()
+    return (contrast / _FULL_CONTRAST).clamp(max=1)
+
+
+def upload(frames: Tensor, scale: float, codec: Callable[[Tensor], Tensor]) -> Tensor:
+    """What an editor sees of frames that a site serves at this scale. It shrinks larger ones."""
+    served = codec(rescale(frames, scale))
+    return _resize(served, frames.shape[2:]) if scale > 1 else served
+
+
+def rescale(frames: Tensor, scale: float) -> Tensor:
+    """Bicubic with antialiasing, as the `resize` countermeasure is."""
+    return _resize(frames, [max(1, round(side * scale)) for side in frames.shape[2:]])
+
+
+def _resize(frames: Tensor, size: Sequence[int]) -> Tensor:
+    """As two matrices, it has a gradient that every device computes, and that repeats exactly."""
     rows, columns = (
         functional.interpolate(
-            torch.eye(side)[None, None],
-            (side, max(1, round(side * scale))),
-            mode="bicubic",
-            antialias=True,
+            torch.eye(side)[None, None], (side, wanted), mode="bicubic", antialias=True
         )[0, 0].to(frames.device)
-        for side in frames.shape[2:]
+        for side, wanted in zip(frames.shape[2:], size, strict=True)
     )
-    shrunk: Tensor = rows.T @ frames @ columns
-    return shrunk.clamp(0, 1)
+    resized: Tensor = rows.T @ frames @ columns
+    return resized.clamp(0, 1)
 
 
 def compress(frames: Tensor, crf: int) -> Tensor:

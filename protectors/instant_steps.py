@@ -10,7 +10,15 @@ from torch import Tensor
 
 from uvcg.harness.models.encoder import load_encoder
 from uvcg.protectors.descent import even_out, rms
-from uvcg.protectors.erasure import SMALLEST_SCALE, Allowance, compress, shrink
+from uvcg.protectors.erasure import (
+    LARGE_EVERY,
+    LARGE_SCALE,
+    SMALLEST_SCALE,
+    Allowance,
+    compress,
+    rescale,
+    upload,
+)
 from uvcg.protectors.readout import fit_readout
 
 Gradient = Callable[[Tensor], Tensor]
@@ -38,12 +46,10 @@ class Objective:
         return repeat(partial(self._gradient, lambda frames: frames, self.clean))
 
     def uploaded(self, generator: torch.Generator) -> Iterator[Gradient]:
-        """Each step's gradient, for frames that are shrunk by a new amount and then compressed."""
-        offset = torch.rand((), generator=generator).item()
-        for step in count():
-            # Multiples of the golden ratio cover the range evenly, however few are taken.
-            scale = 1 / (1 + (_MOST_SHRINKING - 1) * ((offset + step * _GOLDEN_RATIO) % 1))
-            yield partial(self._gradient, partial(_upload, scale), shrink(self.clean, scale))
+        """Each step's gradient, for frames that are resized by a new amount and compressed."""
+        for scale in _scales(torch.rand((), generator=generator).item()):
+            send = partial(upload, scale=scale, codec=partial(compress, crf=_CRF))
+            yield partial(self._gradient, send, rescale(self.clean, min(scale, 1)))
 
     def _gradient(self, send: Callable[[Tensor], Tensor], clean: Tensor, frames: Tensor) -> Tensor:
         with torch.enable_grad():
@@ -110,5 +116,9 @@ LOSSLESS = Descent(head_start=0.6, first=1.1, last=0.3, momentum=0.5, sharing=0,
 UPLOADED = Descent(head_start=1, first=1, last=0.6, momentum=0, sharing=0.5, slack=4)
 
 
-def _upload(scale: float, frames: Tensor) -> Tensor:
-    return compress(shrink(frames, scale), _CRF)
+def _scales(offset: float) -> Iterator[float]:
+    """Multiples of the golden ratio cover the scales below 1 evenly, however few are taken."""
+    for number in count():
+        if number and number % (LARGE_EVERY - 1) == 0:
+            yield LARGE_SCALE
+        yield 1 / (1 + (_MOST_SHRINKING - 1) * ((offset + number * _GOLDEN_RATIO) % 1))

@@ -22,7 +22,15 @@ from uvcg.harness.models.training import Training, TrainingRecipe, train_by_comm
 from uvcg.harness.util.frames import pad_to_multiple
 from uvcg.protectors.descent import local_mean, rms
 from uvcg.protectors.eraser import USUAL_BUDGET, Eraser
-from uvcg.protectors.erasure import SMALLEST_SCALE, Allowance, compress, shrink
+from uvcg.protectors.erasure import (
+    LARGE_EVERY,
+    LARGE_SCALE,
+    SMALLEST_SCALE,
+    Allowance,
+    compress,
+    rescale,
+    upload,
+)
 from uvcg.protectors.readout import fit_readout
 
 _MOST_ZOOM = 3
@@ -39,7 +47,7 @@ class EraserRecipe(TrainingRecipe, frozen=True):
     """Train through an upload, for `uvcg-instant`'s `robust`."""
 
 
-RECIPE = EraserRecipe(squares=3854, side=128, updates=1500, batch=2)
+RECIPE = EraserRecipe(squares=3854, side=128, updates=3000, batch=2)
 
 
 def train(recipe: EraserRecipe, pictures: list[Path], output: Path) -> None:
@@ -59,22 +67,20 @@ def _loss(
 ) -> Tensor:
     """One batch's mean `shapes_left`, with its gradient tempered on the way to the network."""
     clean = _draw_frames(squares, recipe.batch, random)
-    budget = USUAL_BUDGET * min(1, random.uniform(0.25, 2.5))
-    masking = max(0, random.uniform(-0.5, 0.9))
+    budget = USUAL_BUDGET * min(1, random.uniform(0.25, 4))
+    masking = 0.95 if random.random() < 0.25 else max(0, random.uniform(-0.2, 0.4))
     allowance = Allowance.of(clean, budget, masking)
     scores = network(clean, allowance.reach)
-    change = allowance.fill(scores, colour=not recipe.robust)
+    change = allowance.fill(scores, colour=random.random() < 0.75)
     penalty = _PENALTY * (scores.abs() - _SATURATED).clamp(min=0).square().mean()
 
     if recipe.robust or random.random() < 0.5:
         change = change - _tiling(change)
     seen = (clean + change).clamp(0, 1)
     if recipe.robust:
-        scale = random.uniform(SMALLEST_SCALE, 1)
-        clean, seen = shrink(clean, scale), shrink(seen, scale)
-        # The pictures are unrelated, so the codec gets them as one frame and not as a clip.
-        column = compress(torch.cat(seen.split(1), 2), int(random.integers(*_CRFS)))
-        seen = torch.cat(column.chunk(len(seen), 2))
+        scale = random.uniform(SMALLEST_SCALE, 1) if random.integers(LARGE_EVERY) else LARGE_SCALE
+        codec = partial(_compress_stills, crf=int(random.integers(*_CRFS)))
+        clean, seen = rescale(clean, min(scale, 1)), upload(seen, scale, codec)
     readout = fit_readout(recipe.model)
     latents = load_encoder(recipe.model).posterior(seen)[0]
     loss = readout.shapes_left(latents, readout.scene(clean)).mean()
@@ -83,11 +89,17 @@ def _loss(
     return loss.detach() + tempered - tempered.detach()
 
 
+def _compress_stills(pictures: Tensor, crf: int) -> Tensor:
+    """The pictures are unrelated, so the codec gets them as one frame and not as a clip."""
+    column = compress(torch.cat(pictures.split(1), 2), crf)
+    return torch.cat(column.chunk(len(pictures), 2))
+
+
 def _draw_frames(squares: Tensor, batch: int, random: np.random.Generator) -> Tensor:
     """Some squares, or four times as many at half the size, turned and recoloured at random."""
     halving = int(random.integers(1, 3))
     chosen = squares[random.integers(len(squares), size=batch * halving**2).tolist()]
-    frames = shrink(chosen.permute(0, 3, 1, 2) / 255, 1 / halving)
+    frames = rescale(chosen.permute(0, 3, 1, 2) / 255, 1 / halving)
     exposure = random.normal(0, 0.15, (len(frames), 1, 1, 1))
     gamma = np.exp(exposure + random.normal(0, 0.07, (3, 1, 1)))
     frames = frames ** torch.from_numpy(gamma).to(frames)

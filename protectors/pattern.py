@@ -23,6 +23,7 @@ Shape = Literal[
     "cancel",
     "edges",
     "edges-fine",
+    "edges-soft",
 ]
 
 COLOURS = {"grey": (1, 1, 1), "yellow": (1, 1, 0), "blue": (-1, -1, 1), "green": (-1, 1, -1)}
@@ -112,19 +113,23 @@ RECIPES: dict[Shape, Recipe] = {
     "edges-fine": Recipe(
         width=4, turn=8, colour="blue", contrast=0.5, reach=25, edges=2, cell=4, sharpness=10
     ),
+    "edges-soft": Recipe(where="nowhere", edges=1, sharpness=0.4, gain=1),
 }
-"""The last two are what benchmarks/gaming.py found for an upload and for lossless frames."""
+"""benchmarks/gaming.py found `edges` for an upload, and `edges-fine` for lossless frames."""
 
 
 class Pattern(Protector):
-    """Control: a pattern of ±ε that is made with no model."""
+    """Control: a pattern that is made with no model."""
 
     version = 2
     role = "pattern"
     window: ClassVar[int] = 1
 
     shape: Shape = "camouflage"
-    """An edit loses most to `edges-fine` on lossless frames, and to `edges` after an upload."""
+    """An edit loses most to `edges-fine` on lossless frames, and to `edges` after an upload.
+
+    `edges-soft` leaves most of ε unused, and takes more than they do at an equal, low loudness.
+    """
 
     def protect(self, window: Window, state: State) -> tuple[Tensor, State]:
         pattern = RECIPES[self.shape].draw(window.frames)

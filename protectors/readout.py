@@ -20,7 +20,8 @@ _CELL = 4
 """The side, in pixels, of the finest squares whose brightness is read."""
 _FITTING_SIDE = 20
 """In latents."""
-_RIDGE = 1e-3
+_RIDGE = 0.2
+"""An editor adds noise to the latents, so the readout may not lean on their faint directions."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,7 @@ class Readout:
         for level in (1, 2, 4):
             own, theirs = (_detail(each, level) for each in (picture, scene))
             covariance, variance = gaussian_blur(own * theirs, 2), gaussian_blur(theirs**2, 2)
-            contrast = (variance + 1e-5).sqrt()
-            shares.append((covariance.abs() / contrast).sum((1, 2, 3)) / contrast.sum((1, 2, 3)))
+            shares.append(covariance.abs().mean((1, 2, 3)) / (variance.mean((1, 2, 3)) + 1e-5))
         return torch.stack(shares).mean(0)
 
 

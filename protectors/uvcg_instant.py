@@ -18,7 +18,7 @@ from uvcg.protectors.readout import fit_readout
 
 _CARRIED = 0.9
 """The share of what the steps added to one window that the next window starts with."""
-_MASKING = 0.3
+_MASKING = 0.1
 _CODEC_WINDOW, _CODEC_CONTEXT = 8, 2
 
 
@@ -28,7 +28,7 @@ class InstantUVCG(EncoderProtector):
     Both hide the scene's shapes from an encoder, as `readout.Readout` measures them.
     """
 
-    version = 4
+    version = 5
     libraries = ("av", "diffusers")
     video_encoders: ClassVar[bool] = True
     window: ClassVar[int] = 1
@@ -36,11 +36,14 @@ class InstantUVCG(EncoderProtector):
     steps: NonNegativeInt = 0
     """Gradient steps for each frame after the network's pass. With none, no encoder is loaded."""
     robust: bool = False
-    """Aim at what is left after an upload: shrinking to between 0.6 and 1, and then H.264."""
+    """Aim at what is left after an upload: H.264, at 0.6 to 1 or at twice the editor's size."""
     other_models: list[ModelName] = Field(default=[])
     """Further surrogates. Every step takes a gradient through each of them, besides `model`."""
     masking: float | None = Field(default=None, ge=0, lt=1)
-    """The share of ε left unused where the picture is smooth: by default 0.3, or 0 if `robust`."""
+    """The share of ε left unused where the picture is smooth: by default 0.1, or 0 if `robust`.
+
+    The more contrast a place has, the more of that share it gets back.
+    """
     colour: bool = True
     """Change colours as well as brightness, which is stronger and easier to see."""
     weights: LocalPath | None = None
@@ -79,8 +82,7 @@ class InstantUVCG(EncoderProtector):
         masking = usual if self.masking is None else self.masking
         allowance = Allowance.of(window.frames, window.budget, masking)
         scores = load_eraser(self._weights)(window.frames, allowance.reach)
-        # The robust network learned on brightness alone, since an upload drops most colour.
-        guess = allowance.fill(scores, colour=self.colour and not self.robust)
+        guess = allowance.fill(scores, self.colour)
         if not self.steps:
             tally(GRADIENT_EVALUATIONS, 0)
             return window.frames + guess, {}

@@ -16,7 +16,7 @@ from uvcg.harness.util.files import file_digest
 from uvcg.harness.util.frames import to_frames, to_pixels
 from uvcg.metrics.scene import SceneLost
 from uvcg.protectors.eraser import shipped_weights
-from uvcg.protectors.erasure import shrink
+from uvcg.protectors.erasure import rescale, upload
 from uvcg.protectors.instant_training import EraserRecipe, train
 from uvcg.protectors.readout import fit_readout
 from uvcg.protectors.uvcg_instant import InstantUVCG
@@ -70,10 +70,12 @@ def test_any_size_and_budget(height, width, epsilon, robust):
 
 
 @pytest.mark.parametrize("robust", [False, True])
-def test_a_still_scene_gets_a_still_perturbation_no_louder_than_uvcgs(robust):
-    first, second = change(pan(frames=1, height=96, width=96).repeat(2, 0), robust=robust)
+@pytest.mark.parametrize("epsilon", [6, 15])
+def test_a_still_scene_gets_a_still_perturbation_no_louder_than_uvcgs(robust, epsilon):
+    still = pan(frames=1, height=96, width=96).repeat(2, 0)
+    first, second = change(still, epsilon=epsilon, robust=robust)
     assert torch.equal(first, second)
-    assert first.square().mean().sqrt() <= 0.86 * 15
+    assert first.square().mean().sqrt() <= 0.86 * epsilon
 
 
 @pytest.mark.parametrize("steps", [0, 1])
@@ -86,12 +88,21 @@ def test_without_colour_only_brightness_changes(tiny_vae, steps):
 def test_steps_shrink_frames_as_the_countermeasure_does():
     frames = to_frames(pan(frames=1, height=40, width=60))
     resized = registry.create("countermeasure", "resize", {"scale": 0.75}).apply(frames, 0)
-    torch.testing.assert_close(shrink(frames, 0.75), resized, atol=1 / 255, rtol=0)
+    torch.testing.assert_close(rescale(frames, 0.75), resized, atol=1 / 255, rtol=0)
+
+
+@pytest.mark.parametrize(("scale", "served", "seen"), [(0.5, 20, 20), (2, 80, 40)])
+def test_an_editor_shrinks_only_an_upload_that_is_larger(scale, served, seen):
+    def codec(frames):
+        assert frames.shape[2] == served
+        return frames
+
+    assert upload(to_frames(pan(frames=1, height=40, width=60)), scale, codec).shape[2] == seen
 
 
 def test_smooth_places_get_less_of_the_budget():
     clip = np.full((1, 32, 96, 3), 128, np.uint8)
-    clip[:, :, 48:] = np.random.default_rng(0).integers(64, 192, (32, 48, 1))
+    clip[:, :, 48:] = np.random.default_rng(0).choice([48, 208], (32, 6, 1)).repeat(8, 1)[:1]
     masked = change(clip, epsilon=16, masking=0.5).abs()
     assert masked[:, :, :24].max() <= 8
     assert masked[:, :, 72:].max() > 12

@@ -14,9 +14,9 @@ def change(shape, clip=GREY):
     return run_protector("pattern", clip, shape=shape)[0].astype(int) - clip
 
 
-def test_the_shapes_differ_and_each_uses_the_whole_budget():
+def test_the_shapes_differ_and_each_but_the_soft_one_uses_the_whole_budget():
     clip = 64 + pan(frames=1, height=40, width=37) // 2
-    changes = [change(shape, clip) for shape in get_args(Shape)]
+    changes = [change(shape, clip) for shape in get_args(Shape) if shape != "edges-soft"]
     assert len({each.tobytes() for each in changes}) == len(changes)
     assert all(np.abs(each).max() == 15 and np.abs(each).mean() > 14 for each in changes)
 
@@ -38,6 +38,15 @@ def test_cancel_lowers_contrast_and_chroma():
     before, after = clip.astype(int), clip + change("cancel", clip)
     assert after.mean(3).std() < before.mean(3).std()
     assert (after[..., 0] - after[..., 2]).std() < (before[..., 0] - before[..., 2]).std()
+
+
+def test_soft_edges_are_opposed_in_proportion_to_their_contrast():
+    clip = np.full((1, 16, 256, 3), 60, np.uint8)
+    clip[:, :, 112:] += 20
+    clip[:, :, 192:] += 10
+    bold, faint = (change("edges-soft", clip)[0, 8, edge - 4, 0] for edge in (112, 192))
+    assert faint > 0
+    assert bold == pytest.approx(2 * faint, abs=1)
 
 
 def test_edges_lessens_an_edge_and_leaves_a_flat_frame_alone():

@@ -1,6 +1,5 @@
 """Pairing a user's files and folders with the outputs that they go to."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -64,12 +63,9 @@ def many_inputs(sources: Sequence[str | Path], folder: str | Path) -> Inputs:
     for source in (Path(each).expanduser().absolute() for each in sources):
         if not source.exists():
             raise InputError(f"{source} does not exist: name a video, a photo or a folder")
-        if source.is_dir() and not _holds_frames(source):
-            found = _search(source, folder, inputs.passed_over)
-            places |= {path: folder / path.parent.relative_to(source) for path in found}
-        else:
-            places[source] = folder
-    if not places:
+        for path in _search(source, folder, inputs) if source.is_dir() else [source]:
+            places[path] = folder if path == source else folder / path.parent.relative_to(source)
+    if not places and not inputs.failed:
         raise InputError("there is nothing to protect: name a video, a photo or a folder of them")
     wanted = []
     for path, place in places.items():
@@ -97,16 +93,21 @@ def _visible(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
 
 
-def _search(folder: Path, output: Path, passed_over: list[Path]) -> Iterator[Path]:
+def _search(folder: Path, output: Path, inputs: Inputs) -> Iterator[Path]:
     """The pictures and videos under a folder, without following links or entering the output."""
-    for path in _visible(folder):
-        is_open = path.is_dir() and not path.is_symlink() and os.access(path, os.R_OK)
-        if is_open and path.resolve() != output.resolve():
-            yield from [path] if _holds_frames(path) else _search(path, output, passed_over)
-        elif is_still(path) or re.fullmatch(_VIDEO_SUFFIX, path.suffix.lower()):
-            yield path
-        else:
-            passed_over.append(path)
+    try:
+        if _holds_frames(folder):
+            yield folder
+            return
+        for path in _visible(folder):
+            if path.is_dir() and not path.is_symlink() and path.resolve() != output.resolve():
+                yield from _search(path, output, inputs)
+            elif is_still(path) or re.fullmatch(_VIDEO_SUFFIX, path.suffix.lower()):
+                yield path
+            else:
+                inputs.passed_over.append(path)
+    except OSError as error:
+        inputs.failed[folder] = f"{folder} cannot be read ({error.strerror})"
 
 
 def _holds_frames(folder: Path) -> bool:

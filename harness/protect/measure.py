@@ -76,10 +76,11 @@ def measure(job: Job) -> Findings:
     views = [_view(job, frames[-1], _WIDEST) for frames in (clean, protected)]
     shown, figures = [*views], dict[str, Any]()
     metric = registry.create("metric", name := registry.with_role("metric", "scene"))
+    patterned = _patterned(job, clean, _difference(*views)) if job.request.with_patterns else None
     for route in ("after_upload", "in_file"):
         rivals = {route: protected}
-        if job.request.with_patterns:
-            rivals[f"pattern_{route}"] = _patterned(job, clean, route, _difference(*views))
+        if patterned is not None:
+            rivals[f"pattern_{route}"] = patterned
         # The clean frames are uploaded too, so that an upload's own damage earns nothing.
         clips = clean, *rivals.values()
         frames = (clip[-1] if route == "in_file" else _upload(job, clip)[0] for clip in clips)
@@ -147,10 +148,10 @@ def _difference(first: Pixels, second: Pixels) -> float:
     return float(np.sqrt(np.square(first.astype("f") - second).mean()))
 
 
-def _patterned(job: Job, clean: Pixels, route: str, loudness: float) -> Pixels:
-    """The frames with the best pattern for a route, turned to the protection's own loudness."""
+def _patterned(job: Job, clean: Pixels, loudness: float) -> Pixels:
+    """The frames with the best pattern for its loudness, turned to the protection's own."""
     name = registry.with_role("protector", "pattern")
-    pattern = registry.create("protector", name, METHODS[f"pattern_{route}"])
+    pattern = registry.create("protector", name, METHODS["pattern"])
     run = replace(job.run(lambda: clean, len(clean)), protector=pattern)
     frames = np.stack([frame for frame, _ in protect_views(run, job.request.edit_size)])
     own = _difference(*(_view(job, clip[-1], _WIDEST) for clip in (clean, frames)))

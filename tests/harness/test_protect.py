@@ -429,6 +429,26 @@ def test_bad_files_are_named_and_the_rest_go_on(workspace):
     assert not unfinished()
 
 
+@pytest.mark.parametrize(
+    ("sources", "photos"),
+    [(["in"], ["a.jpg"]), (["in"], []), (["in/locked", "in/a.jpg"], ["a.jpg"])],
+)
+def test_a_folder_that_cannot_be_read_is_a_failure(workspace, monkeypatch, sources, photos):
+    save_photos("in", photos)
+    save_photos("in/locked", ["b.jpg"])
+    iterdir = Path.iterdir
+
+    def guarded(folder):  # Permissions would not stop root, who runs the tests in containers.
+        if folder.name == "locked":
+            raise PermissionError(13, "Permission denied")
+        return iterdir(folder)
+
+    monkeypatch.setattr(Path, "iterdir", guarded)
+    assert workspace.uvcg("protect", *sources, "-o", "out/", "--protector", "noise") == 1
+    assert "locked cannot be read (Permission denied)" in workspace.stderr
+    assert files_in("out") == photos
+
+
 def test_damage_early_in_the_longest_clip_does_not_stop_a_batch(workspace):
     save_photos("in", ["a.jpg"])
     save_photos("in/clip", ["00000.jpg", "00001.jpg"])

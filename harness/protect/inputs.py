@@ -47,9 +47,11 @@ def one_input(source: str | Path, output: str | Path) -> Inputs:
 
 def gather_inputs(sources: Sequence[str | Path], output: str | Path) -> Inputs:
     """One clip for `output`, or else photos, folders or several inputs for the folder `output`."""
+    if len(sources) > 1:
+        return many_inputs(sources, output)
     path = Path(sources[0]).expanduser()
     is_album = is_still(path) or (path.is_dir() and not _holds_frames(path))
-    if len(sources) > 1 or (is_album and output_kind(output) == "folder"):
+    if is_album and output_kind(output) == "folder":
         return many_inputs(sources, output)
     return one_input(path, output)
 

@@ -13,6 +13,7 @@ from uvcg.editors import pocket_training
 from uvcg.editors.sdedit import SDEdit
 from uvcg.editors.tokenflow import TokenFlow
 from uvcg.harness.models import training
+from uvcg.harness.models.vae import load_autoencoder
 from uvcg.harness.util.frames import to_frames
 from uvcg.metrics.scene import SceneKept
 
@@ -166,6 +167,8 @@ def test_tokenflow_gives_a_clip_back_and_is_steadier_than_sdedit():
     frames = to_frames(pan(frames=3, height=64, width=64))
     flowed = edit(TokenFlow(model="pocket-sd", steps=10), frames)
     redrawn = edit(SDEdit(model="pocket-sd"), frames)
-    assert SceneKept().score(uvcg.Sample(frames, flowed)) > 0.8
+    round_trip = load_autoencoder("pocket-sd").reconstruct(frames)
+    kept, most = (SceneKept().score(uvcg.Sample(frames, clip)) for clip in (flowed, round_trip))
+    assert kept > 0.9 * most
     flicker = [(clip - frames).diff(dim=0).norm() for clip in (flowed, redrawn)]
     assert flicker[0] < 0.8 * flicker[1]

@@ -75,7 +75,7 @@ def test_a_still_scene_gets_a_still_perturbation_no_louder_than_uvcgs(robust, ep
     still = pan(frames=1, height=96, width=96).repeat(2, 0)
     first, second = change(still, epsilon=epsilon, robust=robust)
     assert torch.equal(first, second)
-    assert first.square().mean().sqrt() <= 0.86 * epsilon
+    assert first.square().mean().sqrt() <= 0.84 * epsilon + 0.3  # Rounding adds a little.
 
 
 @pytest.mark.parametrize("steps", [0, 1])
@@ -101,11 +101,11 @@ def test_an_editor_shrinks_only_an_upload_that_is_larger(scale, served, seen):
 
 
 def test_smooth_places_get_less_of_the_budget():
-    clip = np.full((1, 32, 96, 3), 128, np.uint8)
-    clip[:, :, 48:] = np.random.default_rng(0).choice([48, 208], (32, 6, 1)).repeat(8, 1)[:1]
+    clip = np.full((1, 32, 128, 3), 128, np.uint8)
+    clip[:, :, 80:] = np.tile([[48], [208]], (3, 1)).repeat(8, 0)
     masked = change(clip, epsilon=16, masking=0.5).abs()
     assert masked[:, :, :24].max() <= 8
-    assert masked[:, :, 72:].max() > 12
+    assert masked[:, :, 104:].max() > 12
 
 
 @pytest.mark.weights

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from skimage import data
 
 import uvcg
 from support.clips import pan
@@ -627,3 +628,11 @@ def test_phone_videos_keep_their_shape(workspace, test_data, name):
     assert open_clip("safe.mp4").shape(None, None) == open_clip(source).shape(1, None)
     assert not open_clip("safe.mp4").is_hdr
     assert ("tone-mapped" in workspace.stderr) == name.startswith("hdr")
+
+
+@pytest.mark.weights
+def test_a_few_steps_beat_an_equally_loud_pattern_after_an_upload(workspace):
+    Image.fromarray(data.chelsea()).save("cat.jpg", quality=95)
+    options = {"size": 288, "edit_size": 192, "parameters": {"steps": 3}, "quiet": True}
+    left = uvcg.protect("cat.jpg", "safe.jpg", **options).remaining
+    assert left.after_upload > 1.5 * left.pattern_after_upload

@@ -115,7 +115,7 @@ RECIPES: dict[Shape, Recipe] = {
     ),
     "edges-soft": Recipe(where="nowhere", edges=1, sharpness=0.4, gain=1),
 }
-"""benchmarks/gaming.py found `edges` for an upload, and `edges-fine` for lossless frames."""
+"""benchmarks/gaming.py scores these, and searches for better ones."""
 
 
 class Pattern(Protector):
@@ -126,9 +126,9 @@ class Pattern(Protector):
     window: ClassVar[int] = 1
 
     shape: Shape = "camouflage"
-    """An edit loses most to `edges-fine` on lossless frames, and to `edges` after an upload.
+    """Try `woven` and `edges-fine` on lossless frames, and `woven-wide` and `edges` for an upload.
 
-    `edges-soft` leaves most of ε unused, and takes more than they do at an equal, low loudness.
+    `edges-soft` leaves most of ε unused, and takes more than `edges` at an equal, low loudness.
     """
 
     def protect(self, window: Window, state: State) -> tuple[Tensor, State]:

@@ -20,7 +20,8 @@ def test_a_suite_is_valid_and_can_be_ranked_fairly(name):
     if suite.editors:
         assert "scene-lost" in metrics
         # table-1 has the paper's rows and no others.
-        assert shapes == {"edges", "edges-fine"} or name == "table-1"
+        woven = {"woven", "woven-wide"} if name == "davis-cpu" else set()
+        assert shapes == {"edges", "edges-fine", *woven} or name == "table-1"
     elif name not in UNRANKED:
         assert shapes >= {"camouflage", "camouflage-yellow", "camouflage-wide"}
 

@@ -149,8 +149,8 @@ def test_robust_steps_gain_strength_after_an_upload():
         run_protector("uvcg-instant", clip, steps=steps, robust=True)[0] for steps in (0, 8)
     )
     # An edit of so small a clip is mostly chance, so this reads the latents.
-    upload = registry.create("countermeasure", "upload").apply
-    received = [to_pixels(upload(to_frames(each), 0)) for each in (clip, before, after)]
+    deliver = registry.create("countermeasure", "upload").apply
+    received = [to_pixels(deliver(to_frames(each), 0)) for each in (clip, before, after)]
     whole, one_pass, stepped = (left("sd-vae", received[0], each) for each in received)
     assert whole - stepped > 1.2 * (whole - one_pass) > 0
 
